@@ -1,0 +1,37 @@
+// Python's descriptions (binweights/tensor.py) as the engine's, for every binding file.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <vector>
+
+#include "../core/job.hpp"
+
+namespace binweights::bindings {
+
+namespace py = pybind11;
+
+// A static Topic adds its file's functions to the module, so no list of the files is kept.
+struct Topic {
+  using Define = void (*)(py::module_&);
+  explicit Topic(Define definition) noexcept : define(definition), next(first) { first = this; }
+
+  static inline const Topic* first = nullptr;
+  Define define;
+  const Topic* next;
+};
+
+DType to_dtype(py::handle name);
+core::Dims to_dims(py::handle tuple);
+py::tuple from_dims(const core::Dims& dims);
+
+// Holds any object's buffer, with any strides. The result may be dropped without the GIL.
+core::Memory to_memory(py::handle object, bool writable = false);
+
+std::vector<core::Tensor> to_tensors(const py::list& tensors);
+
+// `settings` is a binweights.engine.Settings, and must outlive the result.
+core::Settings to_settings(const py::tuple& settings);
+
+}  // namespace binweights::bindings

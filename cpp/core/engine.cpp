@@ -1,0 +1,294 @@
+#include "engine.hpp"
+
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "gatherer.hpp"
+
+namespace binweights::core {
+namespace {
+
+// A mistake in a description must not become a wild access or a tensor with holes.
+void validate(const Tensor& tensor) {
+  const std::size_t rank = tensor.grid.size();
+  bool ok = rank <= format::kMaxRank && !is_block(tensor.dtype) && tensor.block > 0;
+  std::int64_t count = 1;
+  for (const std::int64_t dim : tensor.grid) {
+    ok = ok && dim >= 0 && !__builtin_mul_overflow(count, dim, &count) &&
+         count <= static_cast<std::int64_t>(format::kMaxElements);
+  }
+  ok = ok && count % tensor.block == 0;
+  for (const View& view : tensor.views) {
+    ok = ok && view.start.size() == rank && view.shape.size() == rank &&
+         view.strides.size() == rank && !is_block(view.dtype) && (view.fd >= 0 || !view.checksum);
+    for (std::size_t i = 0; ok && i < rank; ++i) {
+      ok = view.start[i] >= 0 && view.shape[i] >= 0 &&
+           view.shape[i] <= tensor.grid[i] - view.start[i];
+    }
+    if (ok) count -= product(view.shape);
+  }
+  if (!ok || count != 0) throw std::invalid_argument("a tensor's views do not fill its shape");
+}
+
+// Tiles hold whole blocks, and whole views where those have to be decoded.
+Extents grain_of(const Tensor& tensor) {
+  Extents grain(tensor.grid.size(), 1);
+  for (const View& view : tensor.views) {
+    if (!view.decode) continue;
+    for (std::size_t i = 0; i < grain.size(); ++i) grain[i] = std::max(grain[i], view.shape[i]);
+  }
+  std::int64_t missing = tensor.block;
+  for (std::size_t i = grain.size(); i-- > 0 && missing > 1;) {
+    grain[i] = std::lcm(grain[i], tensor.grid[i] % missing == 0 ? missing : tensor.grid[i]);
+    missing /= std::gcd(missing, tensor.grid[i]);
+  }
+  return grain;
+}
+
+// In a tile's axes, `out` is the stride within the whole tensor, in elements.
+Cut cut_into_tiles(const Tensor& tensor, const Sink& sink, const Settings& settings,
+                   std::int64_t most_bytes) {
+  const View& view = tensor.views.front();
+  Axes axes;
+  for (std::size_t i = 0; i < tensor.grid.size(); ++i) {
+    axes.push_back({tensor.grid[i], view.strides[i], 0});
+  }
+  pack(axes, &Axis::out, 1);
+  const std::int64_t in = width(view.dtype);
+  const std::int64_t out = width(tensor.dtype);
+  // A scattered write costs tens of reads: it takes a lock and fragments the page cache.
+  const CutRule::Side reads = view.fd >= 0 ? CutRule::Side{16, (16 << 10) / in}
+                                           : CutRule::Side{1, view.decode ? 0 : 512 / in};
+  const CutRule::Side writes =
+      sink.wants_long_runs() ? CutRule::Side{512, (512 << 10) / out} : CutRule::Side{1, 512 / out};
+  return {axes, grain_of(tensor), {reads, writes, settings.tile_bytes / out, most_bytes / out}};
+}
+
+struct Range {
+  std::size_t tensor;
+  int fd;
+  Checksum checksum;
+};
+
+// The distinct checksums of the views that `wanted` accepts.
+template <class Wanted>
+std::vector<Range> ranges_of(const std::vector<Tensor>& tensors, Wanted wanted) {
+  std::vector<Range> ranges;
+  std::set<std::tuple<int, std::int64_t, std::int64_t, std::uint32_t>> seen;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    for (const View& view : tensors[i].views) {
+      if (!view.checksum || !wanted(i, view)) continue;
+      const Checksum& checksum = *view.checksum;
+      if (seen.emplace(view.fd, checksum.offset, checksum.size, checksum.crc).second) {
+        ranges.push_back({i, view.fd, checksum});
+      }
+    }
+  }
+  return ranges;
+}
+
+void verify_ranges(const std::vector<Range>& ranges, const Settings& settings) {
+  if (ranges.empty()) return;
+  const std::int64_t step = settings.strip_bytes;
+  std::vector<std::int64_t> ends;  // Of each range, in steps from the start of the first.
+  std::int64_t total = 0;
+  for (const Range& range : ranges) {
+    total += range.checksum.size;
+    ends.push_back((ends.empty() ? 0 : ends.back()) + (range.checksum.size + step - 1) / step);
+  }
+  std::vector<std::atomic<std::uint32_t>> crcs(ranges.size());
+  std::atomic<std::int64_t> next = 0;
+  Crew crew(settings, total);
+  crew.run([&](int /*worker*/) {
+    os::Buffer buffer;
+    CrcShare share;
+    std::size_t i = 0;
+    for (std::int64_t task = next++; task < ends.back(); task = next++) {
+      while (task >= ends[i]) ++i;
+      const Checksum& checksum = ranges[i].checksum;
+      const std::int64_t position = (task - (i == 0 ? 0 : ends[i - 1])) * step;
+      const std::int64_t size = std::min(step, checksum.size - position);
+      std::byte* data = buffer.at_least(size);
+      os::read_at(ranges[i].fd, data, size, checksum.offset + position);
+      share.add(crcs[i], checksum.size, position, data, size);
+      crew.advance(size);
+    }
+    share.flush();
+  });
+  for (std::size_t i = 0; i < ranges.size(); ++i) {
+    if (crcs[i] != ranges[i].checksum.crc) throw ChecksumError(ranges[i].tensor, ranges[i].fd);
+  }
+}
+
+std::int64_t total_bytes(const std::vector<Tensor>& tensors) {
+  std::int64_t total = 0;
+  for (const Tensor& tensor : tensors) {
+    if (__builtin_add_overflow(total, bytes_of(tensor), &total)) throw std::bad_alloc();
+  }
+  return total;
+}
+
+// Whether more threads would not take memory from tiles that need it.
+bool tiles_stay_small(const std::vector<Tensor>& tensors) {
+  return std::all_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) {
+    if (bytes_of(tensor) < (8 << 20)) return true;
+    const View& view = tensor.views.front();
+    return !view.decode && is_packed(axes_of(view), &Axis::in, width(view.dtype));
+  });
+}
+
+class Stream {
+ public:
+  Stream(const std::vector<Tensor>& tensors, Sink& sink, const Settings& settings)
+      : tensors_(tensors),
+        sink_(sink),
+        settings_(settings),
+        crew_(settings, total_bytes(tensors), sink.waits() && tiles_stay_small(tensors) ? 2 : 1),
+        flushed_(tensors.size()) {
+    std::size_t views = 0;
+    for (const Tensor& tensor : tensors) {
+      first_view_.push_back(views);
+      views += tensor.views.size();
+    }
+    crcs_ = std::vector<std::atomic<std::uint32_t>>(views);
+    // Leave a few tiles for each thread, so that one can read while another writes.
+    const std::int64_t share = std::max(total_bytes(tensors) / 4, 2 * settings.tile_bytes);
+    most_bytes_ = std::min(settings.memory, share) / crew_.size();
+  }
+
+  std::vector<std::int64_t> run() {
+    std::vector<std::unique_ptr<Sink::Lane>> lanes(static_cast<std::size_t>(crew_.size()));
+    for (auto& lane : lanes) lane = sink_.lane();
+    crew_.run([&](int worker) { work(*lanes[static_cast<std::size_t>(worker)]); });
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const std::atomic<std::uint32_t>* crc = crcs_.data() + first_view_[i];
+      for (const View& view : tensors_[i].views) {
+        const std::uint32_t found = *crc++;
+        if (view.checksum && found != view.checksum->crc && covers_its_checksum(view)) {
+          throw ChecksumError(i, view.fd);
+        }
+      }
+    }
+    return {flushed_.begin(), flushed_.end()};
+  }
+
+ private:
+  // One tile of tensor `begin`, or all of the small tensors in [begin, end).
+  struct Task {
+    std::size_t begin;
+    std::size_t end;
+    std::int64_t tile;
+  };
+
+  Cut tiles_of(std::size_t number) const {
+    return cut_into_tiles(tensors_[number], sink_, settings_, most_bytes_);
+  }
+
+  std::optional<Task> claim() {
+    const std::scoped_lock lock(mutex_);
+    Task task = {next_tensor_, next_tensor_, next_tile_};
+    const std::int64_t room = std::min(settings_.tile_bytes, most_bytes_);
+    // Count each tensor as 2 KiB more, for the work that it takes whatever its size.
+    for (std::int64_t bytes = 0; task.end < tensors_.size(); ++task.end) {
+      bytes += bytes_of(tensors_[task.end]);
+      if (bytes > room) break;
+      bytes += 2 << 10;
+    }
+    if (task.end > task.begin) {
+      next_tensor_ = task.end;
+      return task;
+    }
+    if (task.begin == tensors_.size()) return std::nullopt;
+    if (next_tile_ == 0) tile_count_ = tiles_of(task.begin).count();
+    if (++next_tile_ == tile_count_) {
+      next_tile_ = 0;
+      ++next_tensor_;
+    }
+    ++task.end;
+    return task;
+  }
+
+  void work(Sink::Lane& lane) {
+    Gatherer gatherer(settings_, settings_.kernels ? *settings_.kernels : kernels_named(""), crew_);
+    os::Buffer buffer;
+    while (const std::optional<Task> task = claim()) {
+      for (std::size_t number = task->begin; number < task->end; ++number) {
+        if (bytes_of(tensors_[number]) > 0) move_tile(number, task->tile, gatherer, buffer, lane);
+      }
+    }
+    gatherer.finish();
+    lane.finish();
+  }
+
+  void move_tile(std::size_t number, std::int64_t tile_number, Gatherer& gatherer,
+                 os::Buffer& buffer, Sink::Lane& lane) {
+    const Tensor& tensor = tensors_[number];
+    const std::int64_t size = width(tensor.dtype);
+    Tile tile;
+    Axes axes = tiles_of(number).piece(tile_number, tile.start);
+    std::int64_t first = 0;
+    for (std::size_t i = 0; i < axes.size(); ++i) first += tile.start[i] * axes[i].out;
+    lane.begin(number, first);
+
+    tile.axes = axes;
+    std::byte* place = sink_.place(number);
+    if (place != nullptr) {
+      for (Axis& axis : tile.axes) axis.out *= size;
+      tile.data = place + first * size;
+    } else {
+      pack(tile.axes, &Axis::out, size);
+      const std::int64_t bytes = element_count(axes) * size;
+      // Growing in one step saves clearing fresh pages again; untouched ones cost nothing.
+      const std::int64_t room = bytes > settings_.tile_bytes ? std::max(bytes, most_bytes_) : bytes;
+      tile.data = buffer.at_least(room + os::kPageSize) + sink_.page_offset(number, first);
+    }
+    flushed_[number] += gatherer.fill(tensor, number, tile, crcs_.data() + first_view_[number]);
+    if (place != nullptr) return;
+
+    for (std::size_t i = 0; i < axes.size(); ++i) axes[i].in = tile.axes[i].out;
+    const std::int64_t run = take_run(axes, &Axis::out, 1);
+    for_each(axes, [&](std::int64_t from, std::int64_t to) {
+      lane.take(number, first + to, tile.data + from, run);
+    });
+  }
+
+  const std::vector<Tensor>& tensors_;
+  Sink& sink_;
+  const Settings& settings_;
+  Crew crew_;
+  std::int64_t most_bytes_ = 0;
+  std::vector<std::size_t> first_view_;
+  std::vector<std::atomic<std::uint32_t>> crcs_;
+  std::vector<std::atomic<std::int64_t>> flushed_;
+
+  std::mutex mutex_;
+  std::size_t next_tensor_ = 0;
+  std::int64_t next_tile_ = 0;
+  std::int64_t tile_count_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::int64_t> stream(const std::vector<Tensor>& tensors, Sink& sink,
+                                 const Settings& settings) {
+  for (const Tensor& tensor : tensors) validate(tensor);
+  const auto not_covered = [](std::size_t, const View& view) { return !covers_its_checksum(view); };
+  verify_ranges(ranges_of(tensors, not_covered), settings);
+  try {
+    return Stream(tensors, sink, settings).run();
+  } catch (const CastError& error) {
+    // A wild value may be damage, and then that is the cause to report.
+    const auto failed = [&](std::size_t number, const View&) { return number == error.tensor; };
+    verify_ranges(ranges_of(tensors, failed), settings);
+    throw;
+  }
+}
+
+void verify(const std::vector<Tensor>& tensors, const Settings& settings) {
+  verify_ranges(ranges_of(tensors, [](std::size_t, const View&) { return true; }), settings);
+}
+
+}  // namespace binweights::core

@@ -1,0 +1,246 @@
+#include "gatherer.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <stdexcept>
+
+namespace binweights::core {
+namespace {
+
+// Flips and sorts the axes so that the walk ascends through the storage.
+template <class Out>
+void into_storage_order(Axes& axes, std::int64_t& in, Out& out) {
+  for (Axis& axis : axes) {
+    if (axis.in >= 0) continue;
+    in += axis.in * (axis.extent - 1);
+    out += axis.out * (axis.extent - 1);
+    axis = {axis.extent, -axis.in, -axis.out};
+  }
+  std::sort(axes.begin(), axes.end(), [](const Axis& a, const Axis& b) {
+    return a.in != b.in ? a.in > b.in : std::abs(a.out) > std::abs(b.out);
+  });
+  axes = merged(axes);
+}
+
+// A value that a cast refused, and where in the tile it was going.
+struct Refusal : std::exception {
+  Refusal(const std::byte* place, DType value_dtype, const std::byte* bytes)
+      : target(place),
+        dtype(value_dtype),
+        value(reinterpret_cast<const char*>(bytes), size_of(value_dtype)) {}
+  const std::byte* target;
+  DType dtype;
+  std::string value;
+};
+
+[[noreturn]] void refuse(Cast cast, DType from, const std::byte* values, const Axes& axes,
+                         const std::byte* out) {
+  for_each(axes, [&](std::int64_t /*in*/, std::int64_t to) {
+    std::byte result[sizeof(double)];
+    if (cast(values, result, 1).refused != 0) throw Refusal(out + to, from, values);
+    values += size_of(from);
+  });
+  throw IoError(-1, 0);  // The value is gone, so its storage changed while it was being read.
+}
+
+std::int64_t element_at(const Tensor& tensor, const Tile& tile, const std::byte* target) {
+  std::int64_t rest = target - tile.data;
+  std::int64_t element = 0;
+  for (std::size_t i = 0; i < tile.axes.size(); ++i) {
+    element = element * tensor.grid[i] + tile.start[i] + rest / tile.axes[i].out;
+    rest %= tile.axes[i].out;
+  }
+  return element;
+}
+
+}  // namespace
+
+Axes axes_of(const View& view) {
+  Axes axes;
+  for (std::size_t i = 0; i < view.shape.size(); ++i) {
+    axes.push_back({view.shape[i], view.strides[i], 0});
+  }
+  return axes;
+}
+
+bool covers_its_checksum(const View& view) {
+  if (!view.checksum || product(view.shape) == 0) return false;
+  Axes axes = axes_of(view);
+  std::int64_t first = view.offset;
+  std::int64_t unused = 0;
+  into_storage_order(axes, first, unused);
+  return first == view.checksum->offset && is_packed(axes, &Axis::in, width(view.dtype)) &&
+         element_count(axes) * width(view.dtype) == view.checksum->size;
+}
+
+// What happens to the values of one view.
+struct Gatherer::Pipeline {
+  struct Step {
+    Cast cast;
+    DType from;
+  };
+
+  void add_cast(const Kernels& kernels, DType to) {
+    if (to == dtype) return;
+    const Cast cast = kernels.find_cast(dtype, to);
+    if (cast != nullptr) {
+      steps.at(step_count++) = {cast, dtype};
+      dtype = to;
+      widest = std::max(widest, width(to));
+    } else if (dtype != DType::kFloat32 && to != DType::kFloat32) {
+      add_cast(kernels, DType::kFloat32);
+      add_cast(kernels, to);
+    } else {
+      throw std::invalid_argument(std::string("no cast from ") + name_of(dtype) + " to " +
+                                  name_of(to));
+    }
+  }
+
+  DType dtype;  // After the steps so far.
+  std::int64_t widest;
+  std::atomic<std::uint32_t>* crc;
+  const std::byte* memory = nullptr;
+  std::array<Step, 4> steps = {};
+  std::size_t step_count = 0;
+  std::int64_t flushed = 0;
+};
+
+std::int64_t Gatherer::fill(const Tensor& tensor, std::size_t number, const Tile& tile,
+                            std::atomic<std::uint32_t>* crcs) {
+  std::int64_t flushed = 0;
+  for (const View& view : tensor.views) {
+    std::atomic<std::uint32_t>* crc = crcs++;
+    bool meets = true;
+    for (std::size_t i = 0; i < tile.axes.size() && meets; ++i) {
+      meets = std::max(view.start[i], tile.start[i]) <
+              std::min(view.start[i] + view.shape[i], tile.start[i] + tile.axes[i].extent);
+    }
+    if (!meets) continue;
+    Pipeline pipeline{view.dtype, width(view.dtype), covers_its_checksum(view) ? crc : nullptr};
+    pipeline.add_cast(kernels_, tensor.source_dtype);
+    pipeline.add_cast(kernels_, tensor.dtype);
+    try {
+      fill_from(view, pipeline, tile);
+    } catch (const Refusal& refusal) {
+      throw CastError(number, element_at(tensor, tile, refusal.target), refusal.dtype,
+                      refusal.value);
+    }
+    flushed += pipeline.flushed;
+  }
+  return flushed;
+}
+
+void Gatherer::fill_from(const View& view, Pipeline& pipeline, const Tile& tile) {
+  std::int64_t offset = view.offset;
+  std::byte* out = tile.data;
+  Axes axes = tile.axes;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::int64_t first = std::max(view.start[i], tile.start[i]);
+    const std::int64_t end =
+        std::min(view.start[i] + view.shape[i], tile.start[i] + axes[i].extent);
+    offset += (first - view.start[i]) * view.strides[i];
+    out += (first - tile.start[i]) * axes[i].out;
+    axes[i] = {end - first, view.strides[i], axes[i].out};
+  }
+  into_storage_order(axes, offset, out);
+
+  const bool in_file = view.fd >= 0;
+  const Memory decoded = view.decode ? view.decode() : Memory();
+  if (!in_file) {
+    const Memory& memory = view.decode ? decoded : view.memory;
+    std::int64_t end = offset + width(view.dtype);
+    for (const Axis& axis : axes) end += axis.in * (axis.extent - 1);
+    if (offset < memory.begin || end > memory.end) {
+      throw std::invalid_argument("a view reaches outside its buffer");
+    }
+    pipeline.memory = memory.data;
+  }
+
+  // A plain copy has no second step to keep in the cache for.
+  const bool plain = pipeline.step_count == 0 && axes.size() == 1;
+  const std::int64_t bytes = plain ? settings_.tile_bytes : settings_.strip_bytes;
+  const std::int64_t most = std::max<std::int64_t>(bytes / pipeline.widest, 1);
+  const Cut strips(axes, Extents(axes.size(), 1),
+                   {{in_file ? 32.0 : 1.0, 0}, {1.0, 0}, most, most});
+  Extents start;
+  for (std::int64_t number = 0; number < strips.count(); ++number) {
+    const Axes strip = strips.piece(number, start);
+    std::int64_t from = offset;
+    std::byte* to = out;
+    for (std::size_t i = 0; i < strip.size(); ++i) {
+      from += start[i] * strip[i].in;
+      to += start[i] * strip[i].out;
+    }
+    move_strip(view, pipeline, from, to, strip);
+    crew_.advance(element_count(strip) * width(pipeline.dtype));
+  }
+}
+
+void Gatherer::move_strip(const View& view, Pipeline& pipeline, std::int64_t offset, std::byte* out,
+                          Axes axes) {
+  const std::int64_t size = width(view.dtype);
+  const bool swap = view.big_endian && word_size(view.dtype) > 1;
+  const bool as_stored = view.fd < 0 && !swap;
+  if (as_stored && pipeline.step_count == 0) {
+    copier_.copy(pipeline.memory + offset, out, axes, size);
+    return;
+  }
+
+  // Each step writes to the scratch half that it is not reading. The last writes straight into
+  // the tile, unless a transpose must follow.
+  const std::int64_t count = element_count(axes);
+  const std::int64_t half = (count * pipeline.widest + 63) / 64 * 64;
+  const bool in_order = is_packed(axes, &Axis::out, width(pipeline.dtype));
+  const auto target_of = [&](std::size_t step) {
+    if (in_order && step == pipeline.step_count) return out;
+    return scratch_.at_least(2 * half) + (step % 2 == 0 ? 0 : half);
+  };
+
+  const std::byte* values = nullptr;
+  if (as_stored && is_packed(axes, &Axis::in, size)) {
+    values = pipeline.memory + offset;
+  } else {
+    std::byte* into = target_of(0);
+    read_strip(view, pipeline, offset, axes, into);
+    const std::size_t word = word_size(view.dtype);
+    if (swap) kernels_.swap_bytes(into, static_cast<std::size_t>(count * size) / word, word);
+    values = into;
+  }
+  for (std::size_t i = 0; i < pipeline.step_count; ++i) {
+    const Pipeline::Step& step = pipeline.steps[i];
+    std::byte* into = target_of(i + 1);
+    const CastCounts counts = step.cast(values, into, static_cast<std::size_t>(count));
+    if (counts.refused != 0) refuse(step.cast, step.from, values, axes, out);
+    pipeline.flushed += static_cast<std::int64_t>(counts.flushed);
+    values = into;
+  }
+  if (in_order) return;
+  pack(axes, &Axis::in, width(pipeline.dtype));
+  copier_.copy(values, out, axes, width(pipeline.dtype));
+}
+
+// Packs the strip's stored bytes, in storage order.
+void Gatherer::read_strip(const View& view, const Pipeline& pipeline, std::int64_t offset,
+                          Axes axes, std::byte* into) {
+  const std::int64_t size = width(view.dtype);
+  pack(axes, &Axis::out, size);
+  if (view.fd < 0) {
+    copier_.copy(pipeline.memory + offset, into, axes, size);
+    return;
+  }
+  const std::int64_t run = take_run(axes, &Axis::in, size) * size;
+  const bool scattered = element_count(axes) >= 16;
+  for_each(axes, [&](std::int64_t from, std::int64_t to) {
+    if (scattered) {
+      reader_.read_at(view.fd, into + to, run, offset + from);
+    } else {
+      os::read_at(view.fd, into + to, run, offset + from);
+    }
+    if (pipeline.crc != nullptr && view.checksum) {
+      crc_.add(*pipeline.crc, view.checksum->size, offset + from - view.checksum->offset, into + to,
+               run);
+    }
+  });
+}
+
+}  // namespace binweights::core

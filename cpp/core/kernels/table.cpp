@@ -1,0 +1,15 @@
+#include "variant.hpp"
+
+#define BINWEIGHTS_QUOTE_TOKEN(token) #token
+#define BINWEIGHTS_QUOTE(macro) BINWEIGHTS_QUOTE_TOKEN(macro)
+
+namespace binweights::core::BINWEIGHTS_ISA {
+
+const Kernels kKernels = {
+    BINWEIGHTS_QUOTE(BINWEIGHTS_ISA),
+    find_cast,
+    swap_bytes,
+    transpose,
+};
+
+}  // namespace binweights::core::BINWEIGHTS_ISA
