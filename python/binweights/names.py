@@ -1,0 +1,50 @@
+"""Tensor names: globs over them, their natural order, and what a name may contain."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import translate
+
+from ._core import MAX_NAME_SIZE
+from .errors import suggestion
+
+_DIGITS = re.compile(r"([0-9]+)")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+class Glob:
+    """A pattern from an option. `*` also matches `/`, and a name always matches itself."""
+
+    def __init__(self, option: str, pattern: str) -> None:
+        self.option = option
+        self.pattern = pattern
+        self.used = False
+        self._match = re.compile(translate(pattern)).match
+
+    def matches(self, name: str) -> bool:
+        found = name == self.pattern or self._match(name) is not None
+        self.used |= found
+        return found
+
+    def unused(self, names: Iterable[str]) -> str:
+        hint = suggestion(self.pattern, names) or " `binweights inspect` lists the names."
+        return f"{self.option} {self.pattern!r} matches no tensor.{hint}"
+
+
+def natural_key(name: str) -> str:
+    """Sorts 'layer2' before 'layer10', and a folder's contents together."""
+    parts = _DIGITS.split(name.replace("/", "\1"))
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return "".join(parts)
+
+
+def text_problem(text: str) -> str | None:
+    """Why `text` cannot be stored, if it cannot."""
+    return "contains a NUL or is not valid UTF-8" if _NOT_TEXT.search(text) else None
+
+
+def name_problem(name: str) -> str | None:
+    if not name:
+        return "is empty"
+    if len(name) > MAX_NAME_SIZE // 4 and len(name.encode(errors="replace")) > MAX_NAME_SIZE:
+        return f"is longer than {MAX_NAME_SIZE} bytes"
+    return text_problem(name)

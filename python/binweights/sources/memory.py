@@ -1,0 +1,114 @@
+"""Arrays in memory: NumPy, DLPack, TensorFlow and Keras variables, and live Keras models."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import ITEM_SIZE, from_numpy, to_numpy
+from ..errors import SourceError
+from ..tensor import Array, Tensor, stored
+from .source import Source, SourceOptions
+
+
+def read(source: Source, arrays: Any, options: SourceOptions) -> None:
+    source.format = "arrays"
+    if isinstance(arrays, Mapping):
+        items: Iterable[Any] = arrays.items()
+    elif hasattr(arrays, "weights"):
+        items = _model_weights(arrays)
+    elif isinstance(arrays, Iterable) and not hasattr(arrays, "shape"):
+        items = arrays
+    else:
+        raise SourceError(
+            f"cannot take weights from a {type(arrays).__name__}. "
+            "Give a path, a dict of names and arrays, (name, array) pairs or a Keras model."
+        )
+    tensors = map(lambda item: _describe(source, item), items)  # noqa: C417 - holds no last item.
+    # A lazy mapping, like an iterator, makes each array on demand and may not fit in memory.
+    if isinstance(arrays, dict | list | tuple) or hasattr(arrays, "weights"):
+        source.tensors = list(tensors)
+    else:
+        source.stream = tensors
+
+
+def _model_weights(model: Any) -> Iterator[tuple[str, Any]]:
+    """Name each variable "layer/weight", with nested layers as further folders."""
+    seen: set[int] = set()
+    taken: set[str] = set()
+
+    def walk(layer: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for child in getattr(layer, "layers", ()):
+            yield from walk(child, f"{prefix}{child.name}/")
+        for variable in layer.weights:
+            if id(variable) in seen:
+                continue
+            seen.add(id(variable))
+            _, found, inner = f"/{_variable_name(variable)}".rpartition(f"/{layer.name}/")
+            name = base = prefix + (inner if found else inner.rpartition("/")[2])
+            number = 0
+            while name in taken:
+                number += 1
+                name = f"{base}_{number}"
+            taken.add(name)
+            yield name, variable
+
+    if not model.weights:
+        raise SourceError("the model has no weights yet. Build it, or call it on an input, first.")
+    return walk(model, "" if hasattr(model, "layers") else f"{model.name}/")
+
+
+def _variable_name(variable: Any) -> str:
+    name: str = getattr(variable, "path", None) or variable.name
+    return name.removesuffix(":0")
+
+
+def _describe(source: Source, item: Any) -> Tensor:
+    if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+        name, value = item
+    elif hasattr(item, "assign") and hasattr(item, "name"):
+        name, value = _variable_name(item), item
+    else:
+        found = f"the name {item[0]!r}" if isinstance(item, tuple) and item else type(item).__name__
+        raise SourceError(
+            f"{source.path}: each item must be a variable, or a string and an array; "
+            f"found {found:.200}."
+        )
+    try:
+        array = _as_array(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise SourceError(f"{source.path}: {name!r} is not an array: {error}") from None
+    known = from_numpy(array.dtype)
+    if known is None:
+        raise SourceError(
+            f"{source.path}: {name!r} has dtype {array.dtype}, which a .bin cannot hold. "
+            "Convert it to a numeric type; text can go in `metadata`."
+        )
+    source.check_shape(name, array.shape)
+    return stored(name, known[0], array.shape, array, 0, array.strides, known[1])
+
+
+def _as_array(value: Any) -> Array:
+    """A view of `value`'s own memory wherever its framework lends it."""
+    if isinstance(value, np.ndarray | np.generic):
+        if hasattr(value, "mask") and np.ma.is_masked(value):
+            raise ValueError("it has masked values. Fill them first, with .filled().")
+        return np.asarray(value)
+    if hasattr(value, "assign") and hasattr(value, "value"):  # Keras wraps its backend's variable.
+        value = value.value() if callable(value.value) else value.value
+        return _as_array(value)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        value = value.detach().cpu().resolve_conj().resolve_neg()
+        dtype = str(value.dtype).removeprefix("torch.")
+        if dtype in ITEM_SIZE and not hasattr(np, dtype):  # NumPy has no DLPack code for these.
+            bits = value.view(getattr(torch, f"int{8 * ITEM_SIZE[dtype]}"))
+            return np.asarray(bits).view(to_numpy(dtype))
+    if hasattr(value, "_numpy"):  # A TensorFlow tensor, whose public accessors all copy.
+        return np.asarray(value._numpy())
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)

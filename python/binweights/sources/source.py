@@ -1,0 +1,100 @@
+"""What a reader makes of a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from math import prod
+from typing import TYPE_CHECKING, Self, TypedDict
+
+from .._core import MAX_RANK
+from ..errors import SourceError, damaged
+from ..files import Inputs, StrPath
+from ..names import natural_key
+from ..spool import Spool
+from ..tensor import Shape, Skipped, Tensor
+
+if TYPE_CHECKING:
+    from ..architecture import Architecture
+
+MAX_ENTRIES = 2_000_000  # Tensors, and things skipped, in one source.
+MAX_DEPTH = 100  # Of groups, structs and cells.
+MAX_ELEMENTS = 1 << 40  # In one tensor.
+
+
+class SourceOptions(TypedDict, total=False):
+    verbatim: bool
+    keep_training_state: bool
+    ema: bool
+    step: int | None
+    config: StrPath | None
+
+
+class Source:
+    """The descriptions of a file's tensors, and the open files that they point into."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.closed = False
+        self.cleanup = ExitStack()  # For whatever else must live as long as the descriptions.
+        self.path = os.fspath(path)  # Names the source in messages.
+        self.format = ""
+        self.tensors: list[Tensor] = []  # In the order to write them.
+        self.stream: Iterator[Tensor] | None = None  # In place of `tensors`, for an iterator.
+        self.attachments: list[Tensor] = []  # Arrays of a .bin that are not weights.
+        self.skipped: list[Skipped] = []
+        self.metadata: dict[str, str] = {}  # Carried into the output.
+        self.notes: list[str] = []  # Sentences for the summary.
+        self.architecture: Architecture | None = None
+        self.inputs = self.cleanup.enter_context(closing(Inputs()))
+        self.spool = self.cleanup.enter_context(closing(Spool()))
+
+    def add(self, tensor: Tensor) -> None:
+        self.check_count(len(self.tensors) + len(self.skipped) + 1)
+        self.tensors.append(tensor)
+
+    def skip(self, source_name: str, reason: str) -> None:
+        self.check_count(len(self.tensors) + len(self.skipped) + 1)
+        self.skipped.append(Skipped(source_name, reason))
+
+    def sort(self) -> None:
+        """Put the tensors in natural order, for a file that knows no better."""
+        self.tensors.sort(key=lambda tensor: natural_key(tensor.name))
+
+    def too_large(self, what: str, limit: int) -> SourceError:
+        return SourceError(
+            f"{self.path}: {what}; the limit is {limit:,}. "
+            "If the file is not damaged, save the weights alone."
+        )
+
+    def check_count(self, entries: int) -> None:
+        if entries > MAX_ENTRIES:
+            raise self.too_large("it has too many entries", MAX_ENTRIES)
+
+    def check_depth(self, name: str, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self.too_large(f"{name[:60]!r}... is nested too deeply", MAX_DEPTH)
+
+    def check_shape(self, name: str, shape: Shape) -> int:
+        """Return the number of elements in a shape that came from the file."""
+        if len(shape) > MAX_RANK:
+            raise self.too_large(f"{name!r} has {len(shape)} axes", MAX_RANK)
+        if shape and min(shape) < 0:
+            raise damaged(self.path, f"{name!r} has the shape {list(shape)}")
+        count = prod(shape)
+        if (count or prod(filter(None, shape))) > MAX_ELEMENTS:
+            raise self.too_large(f"{name!r} has too many elements: {list(shape)}", MAX_ELEMENTS)
+        return count
+
+    def close(self) -> None:
+        self.closed = True
+        self.cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()

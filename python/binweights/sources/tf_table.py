@@ -1,0 +1,97 @@
+"""The sorted key-value table that a checkpoint's .index file is."""
+
+from collections.abc import Iterator
+
+from .._core import crc32c
+from ..errors import damaged
+from ..files import File
+
+FOOTER_SIZE = 48
+_MASK_DELTA = 0xA282EAD8
+_MAX_SNAPPY_RATIO = 32  # The format cannot expand by more than 22.
+
+
+def mask(crc: int) -> int:
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
+
+
+def unmask(masked: int) -> int:
+    rotated = (masked - _MASK_DELTA) & 0xFFFFFFFF
+    return (rotated >> 17 | rotated << 15) & 0xFFFFFFFF
+
+
+def varint(data: bytes, position: int) -> tuple[int, int]:
+    """The value at `position`, and the position after it. Raises IndexError if it has no end."""
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = data[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise IndexError(position)
+
+
+def entries(file: File) -> Iterator[tuple[bytes, bytes]]:
+    """Every key and value, in order, with each block's CRC checked."""
+    try:
+        footer = file.read(file.size - FOOTER_SIZE, FOOTER_SIZE)
+        *_, position = _handle(footer, 0)  # Of the metaindex, which is always empty.
+        offset, size, _ = _handle(footer, position)
+        end = 0
+        previous = None
+        for _, handle in _block_entries(_block(file, offset, size)):
+            offset, size, _ = _handle(handle, 0)
+            if offset < end:
+                raise damaged(file.path, "the blocks of its table overlap")
+            end = offset + size
+            for key, value in _block_entries(_block(file, offset, size)):
+                if previous is not None and key <= previous:
+                    raise damaged(file.path, f"the key {key[:200]!r} is repeated or out of order")
+                previous = key
+                yield key, value
+    except IndexError:
+        raise damaged(file.path, "an entry of its table is malformed") from None
+
+
+def _handle(data: bytes, position: int) -> tuple[int, int, int]:
+    offset, position = varint(data, position)
+    return offset, *varint(data, position)
+
+
+def _block(file: File, offset: int, size: int) -> bytes:
+    data = file.read(offset, size + 5, "a block of its table")
+    if crc32c(memoryview(data)[:-4]) != unmask(int.from_bytes(data[-4:], "little")):
+        raise damaged(file.path, f"the table block at byte {offset:,} fails its checksum")
+    if data[size] == 0:
+        return data[:size]
+    if data[size] != 1 or varint(data, 0)[0] > _MAX_SNAPPY_RATIO * size:
+        raise damaged(file.path, f"the table block at byte {offset:,} has an unknown compression")
+    import cramjam
+
+    try:
+        return bytes(cramjam.snappy.decompress_raw(data[:size]))
+    except cramjam.DecompressionError:
+        raise damaged(file.path, f"the table block at byte {offset:,} is not Snappy") from None
+
+
+def _block_entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
+    position = 0
+    key = b""
+    while position < end:
+        shared, unshared, size = block[position : position + 3]
+        if (shared | unshared | size) < 0x80:
+            position += 3
+        else:
+            shared, position = varint(block, position)
+            unshared, position = varint(block, position)
+            size, position = varint(block, position)
+        if shared > len(key) or shared + unshared > 0xFFFF:
+            raise IndexError(position)
+        start = position + unshared
+        key = key[:shared] + block[position:start]
+        position = start + size
+        yield key, block[start:position]
+    if position != end:
+        raise IndexError(position)
