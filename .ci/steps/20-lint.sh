@@ -1,0 +1,9 @@
+ruff check
+ruff format --check
+mypy
+git ls-files -z '*.c' '*.h' '*.cpp' '*.hpp' | xargs -0 clang-format --dry-run --Werror
+
+# Files outside this build, such as the examples, borrow the flags of a neighbour.
+cmake -S . -B build/tidy -DBINWEIGHTS_PYTHON=ON -DBINWEIGHTS_TESTS=ON \
+  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
+git ls-files -z '*.c' '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/tidy --quiet

@@ -1,0 +1,143 @@
+"""Times contenders side by side, each run in a fresh process."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+Script = Callable[[str, str], object]  # Reads a source, and writes and flushes a destination.
+Maker = Callable[[Path, bool], None]  # Writes an input at a path; a tiny one, if asked.
+
+
+class Command(NamedTuple):
+    """A program's arguments, in which {src} and {dst} stand for the paths."""
+
+    words: Sequence[str]
+
+
+class Row(NamedTuple):
+    name: str
+    title: str
+    timed: str  # "call" leaves imports out, by a first call on a tiny input; "process" does not.
+    make: Maker
+    ours: Script | Command
+    peers: dict[str, Script | Command]
+    target: float | None = None  # Times as fast as the fastest peer.
+    floor: Script | Command | None = None
+    suffix: str = ".bin"  # Of the destination.
+    memory: float | None = 128  # The most that we may use, in MB.
+
+
+class Result(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def converting(**options: object) -> Script:
+    return partial(_convert, options)
+
+
+def _convert(options: dict[str, object], src: str, dst: str) -> None:
+    import binweights
+
+    binweights.convert(src, dst, **options)
+
+
+def command(*words: str) -> Command:
+    return Command([os.path.join(sysconfig.get_path("scripts"), "binweights"), *words])
+
+
+def flush(file) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def all_rows() -> dict[str, Row]:
+    files = sorted((Path(__file__).parent / "rows").glob("*.py"))
+    return {row.name: row for file in files for row in import_module(f"rows.{file.stem}").ROWS}
+
+
+def contenders(row: Row) -> dict[str, Script | Command]:
+    return {"binweights": row.ours, **row.peers, **({"floor": row.floor} if row.floor else {})}
+
+
+def input_of(row: Row, folder: Path, tiny: bool) -> Path:
+    """Made once, and in another process: a child inherits its parent's peak memory."""
+    home = folder / f"{row.make.__name__}{'-tiny' if tiny else ''}"
+    if not (home / "complete").exists():
+        shutil.rmtree(home, ignore_errors=True)
+        home.mkdir(parents=True)
+        _spawn([sys.executable, __file__, "make", row.name, str(home / "input"), "1" * tiny])
+        (home / "complete").touch()
+    return home / "input"
+
+
+def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict[str, Result]:
+    """Each contender's best time and largest peak memory. They take turns."""
+    src = str(input_of(row, folder, False))
+    tiny = str(input_of(row, folder, True)) if row.timed == "call" else ""
+    out = folder / "output"
+    dst = str(out / f"model{row.suffix}")
+    results: dict[str, list[Result]] = {}
+    for _ in range(runs + 1):  # The first round also warms the page cache.
+        for label, contender in contenders(row).items():
+            if only and label not in only:
+                continue
+            if isinstance(contender, Command):
+                words = [word.format(src=src, dst=dst) for word in contender.words]
+            else:
+                words = [sys.executable, __file__, "run", row.name, label, src, dst, tiny]
+            _empty(out)
+            output, result = _spawn(words)
+            if row.timed == "call":
+                result = result._replace(seconds=float(output.split()[-1]))
+            results.setdefault(label, []).append(result)
+    _empty(out)
+    return {
+        label: Result(min(r.seconds for r in found), max(r.megabytes for r in found))
+        for label, found in results.items()
+    }
+
+
+def _empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    os.sync()
+
+
+def _spawn(words: list[str]) -> tuple[str, Result]:
+    started = time.perf_counter()
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        output = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{output}")
+    return output, Result(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+
+
+def _child(action: str, name: str, *arguments: str) -> None:
+    row = all_rows()[name]
+    if action == "make":
+        row.make(Path(arguments[0]), bool(arguments[1]))
+        return
+    label, src, dst, tiny = arguments
+    script = contenders(row)[label]
+    if tiny:
+        script(tiny, dst)
+        _empty(Path(dst).parent)
+    started = time.perf_counter()
+    result = script(src, dst)
+    elapsed = time.perf_counter() - started
+    # A script that times only part of its own work returns the seconds.
+    print(result if isinstance(result, float) else elapsed, flush=True)
+
+
+if __name__ == "__main__":
+    _child(*sys.argv[1:])
