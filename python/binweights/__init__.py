@@ -1,14 +1,38 @@
 """Gets trained weights out of a framework and onto a device."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._version import __version__
 from .conversion import convert, save
 from .errors import BinweightsError, CastError, OptionError, OutputError, SourceError
 from .report import Report
 from .weights import Weights, load, open
 
+# These need NumPy, which converting a checkpoint does not.
+_LAZY = {
+    "Model": "model",
+    "diff": "comparison",
+    "mean_relative_error": "comparison",
+    "verify": "verification",
+}
+
+if TYPE_CHECKING:
+    from .comparison import diff, mean_relative_error
+    from .model import Model
+    from .verification import verify
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_LAZY[name]}", __name__), name)
+
+
 __all__ = [
     "BinweightsError",
     "CastError",
+    "Model",
     "OptionError",
     "OutputError",
     "Report",
@@ -16,7 +40,10 @@ __all__ = [
     "Weights",
     "__version__",
     "convert",
+    "diff",
     "load",
+    "mean_relative_error",
     "open",
     "save",
+    "verify",
 ]

@@ -2,8 +2,8 @@ from typing import Any, TypeAlias
 
 from _typeshed import ReadableBuffer
 
-from .engine import Settings
-from .tensor import Tensor
+from ..engine import Settings
+from ..tensor import Tensor
 
 # name, dtype, shape, offset, nbytes, crc32c, entry number of its scales; then, for the manifest
 # only, source_name and further members of its JSON object.
