@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from math import prod
 from typing import Any
 
@@ -24,16 +28,58 @@ _PIECE_BYTES = 2 << 20
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
     source.format = "HDF5"
+    root = add_datasets(source, file)
+    source.sort()
+    if find_spec(f"{__package__}.keras"):
+        with explaining(file.path):
+            import_module(".keras", __package__).interpret(source, root, options)
+
+
+def add_datasets(source: Source, file: File, offset: int = 0, size: int | None = None) -> h5py.File:
+    """Add the datasets of the HDF5 file that lies in a range of `file`, named by their paths.
+
+    Returns its root, which stays open with `source`. Use it within `explaining`, through `member`.
+    """
+    size = file.size - offset if size is None else size
+    file.require(offset, size, "the HDF5 data")
     with explaining(file.path):
-        stream = source.cleanup.enter_context(open(file.fd, "rb", buffering=0, closefd=False))  # noqa: SIM115
-        root = source.cleanup.enter_context(h5py.File(stream, "r"))
+        root = source.cleanup.enter_context(h5py.File(_Window(file, offset, size), "r"))
         # By default the metadata cache grows to over 100 MB, of objects that are read only once.
         cache = root.id.get_mdc_config()
         cache.set_initial_size = True
         cache.initial_size = cache.min_size = cache.max_size = 1 << 20
         root.id.set_mdc_config(cache)
-        _Lister(source, file).walk(root["/"].id, "", 0)
-    source.sort()
+        _Lister(source, file, offset).walk(root["/"].id, "", 0)
+    return root
+
+
+def member(group: h5py.Group, path: str) -> h5py.Group | h5py.Dataset | None:
+    """`group[path]`, or None if it is absent or lies behind a link, which may lead to any file."""
+    for name in filter(None, path.split("/")):
+        if not isinstance(group, h5py.Group):
+            return None
+        links, encoded = group.id.links, name.encode(errors="surrogateescape")
+        if not links.exists(encoded) or links.get_info(encoded).type != h5l.TYPE_HARD:
+            return None
+        group = group[encoded]
+    return group
+
+
+class _Window(io.RawIOBase):
+    """A range of a file, as h5py wants it."""
+
+    def __init__(self, file: File, offset: int, size: int) -> None:
+        self._fd, self._offset, self._size, self._position = file.fd, offset, size, 0
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
+        self._position = position + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        room = memoryview(buffer)[: max(self._size - self._position, 0)]
+        count = os.preadv(self._fd, [room], self._offset + self._position)
+        self._position += count
+        return count
 
 
 @contextmanager
@@ -49,7 +95,8 @@ def explaining(path: str) -> Iterator[None]:
 class _Lister:
     """Lists datasets through h5py's low-level interface, which is several times faster."""
 
-    def __init__(self, source: Source, file: File) -> None:
+    def __init__(self, source: Source, file: File, base: int) -> None:
+        self._base = base
         self._source = source
         self._file = file
         self._groups: set[int] = set()
@@ -83,6 +130,8 @@ class _Lister:
                 return None, False
             known = from_numpy(dtype)
             plain = known is not None and stored_type.equal(h5t.py_create(dtype, logical=True))
+            if stored_type.get_class() == h5t.OPAQUE and dtype.str == "|V2":
+                known, plain = ("bfloat16", False), True
             self._last_type = (stored_type, known, plain)
         return self._last_type[1:]
 
@@ -96,6 +145,7 @@ class _Lister:
         nbytes = self._source.check_shape(name, shape) * ITEM_SIZE[dtype]
         offset = dataset.get_offset()
         if plain and offset is not None and 0 < nbytes == dataset.get_storage_size():
+            offset += self._base
             if offset + nbytes > self._file.size:
                 self._file.require(offset, nbytes, repr(name))
             self._source.add(stored(name, dtype, shape, self._file, offset, None, big_endian))
