@@ -7,7 +7,6 @@ from ..errors import SourceError, damaged
 from ..files import unreadable
 from .source import Source
 
-TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 _COMPANION = re.compile(r"\.data-\d{5}-of-\d{5}$")
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from .._core import crc32c
 from ..errors import damaged
 from ..files import File
+from .wire import varint
 
+MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48
 _MASK_DELTA = 0xA282EAD8
 _MAX_SNAPPY_RATIO = 32  # The format cannot expand by more than 22.
@@ -20,16 +22,8 @@ def unmask(masked: int) -> int:
     return (rotated >> 17 | rotated << 15) & 0xFFFFFFFF
 
 
-def varint(data: bytes, position: int) -> tuple[int, int]:
-    """The value at `position`, and the position after it. Raises IndexError if it has no end."""
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, position
-    raise IndexError(position)
+def is_table(file: File) -> bool:
+    return file.size >= FOOTER_SIZE and file.read(file.size - len(MAGIC), len(MAGIC)) == MAGIC
 
 
 def entries(file: File) -> Iterator[tuple[bytes, bytes]]:
