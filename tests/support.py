@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +32,12 @@ def corpus():
     if "BINWEIGHTS_CORPUS" not in os.environ:
         missing("BINWEIGHTS_CORPUS, the folder of public model files")
     return Path(os.environ["BINWEIGHTS_CORPUS"])
+
+
+def code_blocks(page, language):
+    """The fenced examples of a documentation page."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def numpy_dtype(name):
