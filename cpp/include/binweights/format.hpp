@@ -149,6 +149,20 @@ struct Entry {
   std::uint32_t crc = 0;
   std::uint32_t scales = kNoScales;  // An entry number.
   DType dtype = DType::kUInt8;
+
+  // `index` is the start of a validated index, and has an entry of this number.
+  static Entry at(const std::uint8_t* index, std::size_t number) noexcept {
+    const std::uint8_t* p = index + number * entry::kSize;
+    const std::uint8_t* dims = index + load_u32(p + entry::kPool);
+    const std::size_t rank = p[entry::kRank];
+    return {load_u64(p + entry::kOffset),
+            load_u64(p + entry::kBytes),
+            {reinterpret_cast<const char*>(dims + 8 * rank), load_u16(p + entry::kNameSize)},
+            {dims, rank},
+            load_u32(p + entry::kCrc),
+            load_u32(p + entry::kScales),
+            static_cast<DType>(p[entry::kDType])};
+  }
 };
 
 // A NUL follows each.
@@ -175,20 +189,10 @@ class Index {
   }
 
   const Header& header() const noexcept { return header_; }
+  const std::uint8_t* data() const noexcept { return data_; }
 
   // Needs number < header().entry_count.
-  Entry entry(std::size_t number) const noexcept {
-    const std::uint8_t* p = data_ + number * entry::kSize;
-    const std::size_t pool = load_u32(p + entry::kPool);
-    const std::size_t rank = p[entry::kRank];
-    return {load_u64(p + entry::kOffset),
-            load_u64(p + entry::kBytes),
-            text(pool + 8 * rank, load_u16(p + entry::kNameSize)),
-            {data_ + pool, rank},
-            load_u32(p + entry::kCrc),
-            load_u32(p + entry::kScales),
-            static_cast<DType>(p[entry::kDType])};
-  }
+  Entry entry(std::size_t number) const noexcept { return Entry::at(data_, number); }
 
   // The number of the entry that is `position`th by name. Tensors precede attachments.
   std::size_t by_name(std::size_t position) const noexcept {

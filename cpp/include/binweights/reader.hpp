@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
 
 #include "format.hpp"
@@ -12,12 +13,13 @@ namespace binweights {
 using format::Metadata;
 using format::Shape;
 
+// In an expected shape, stands for an axis of any length.
+inline constexpr std::uint64_t kAnyLength = ~std::uint64_t{0};
+
 // One tensor, row-major and little-endian. It borrows the file's bytes, not the Reader.
 class Tensor {
  public:
   Tensor() noexcept = default;
-  Tensor(const format::Entry& entry, const std::uint8_t* file) noexcept
-      : entry_(entry), data_(file + static_cast<std::size_t>(entry.offset)) {}
 
   // A NUL follows the name, so data() is a C string.
   std::string_view name() const noexcept { return entry_.name; }
@@ -25,7 +27,26 @@ class Tensor {
   Shape shape() const noexcept { return entry_.shape; }
 
   Span<const std::uint8_t> bytes() const noexcept {
-    return {data_, static_cast<std::size_t>(entry_.nbytes)};
+    return {file_ + static_cast<std::size_t>(entry_.offset),
+            static_cast<std::size_t>(entry_.nbytes)};
+  }
+
+  // Gives kOk, kWrongDType or kWrongShape.
+  [[nodiscard]] Error expect(DType type, Span<const std::uint64_t> lengths) const noexcept {
+    if (dtype() != type) return Error::kWrongDType;
+    if (shape().size() != lengths.size()) return Error::kWrongShape;
+    for (std::size_t axis = 0; axis < lengths.size(); ++axis) {
+      if (lengths[axis] != kAnyLength && lengths[axis] != shape()[axis]) return Error::kWrongShape;
+    }
+    return Error::kOk;
+  }
+
+  // A quantised int8 or int16 tensor stands for values * scales. The scales are float32, of the
+  // same rank, and each of their axes has the tensor's length or 1.
+  bool has_scales() const noexcept { return entry_.scales != format::kNoScales; }
+  Result<Tensor> scales() const noexcept {
+    if (!has_scales()) return Error::kNoScales;
+    return Tensor(file_, index_, entry_.scales);
   }
 
   // Fails unless T is the stored type, and this CPU can read it where it lies.
@@ -33,19 +54,25 @@ class Tensor {
   Result<Span<const T>> values() const noexcept {
     if (dtype() != DTypeOf<T>::value) return Error::kWrongDType;
     if (!kLittleEndian && sizeof(T) > 1) return Error::kBigEndianHost;
-    if (reinterpret_cast<std::uintptr_t>(data_) % alignof(T) != 0) return Error::kMisaligned;
-    const void* data = data_;
+    const void* data = bytes().data();
+    if (reinterpret_cast<std::uintptr_t>(data) % alignof(T) != 0) return Error::kMisaligned;
     return Span<const T>(static_cast<const T*>(data), bytes().size() / sizeof(T));
   }
 
   // Checks this tensor alone, for files opened with Check::kIndex.
   [[nodiscard]] bool checksum_matches() const noexcept {
-    return crc32c(data_, bytes().size()) == entry_.crc;
+    return crc32c(bytes().data(), bytes().size()) == entry_.crc;
   }
 
  private:
+  friend class Reader;
+
+  Tensor(const std::uint8_t* file, const std::uint8_t* index, std::size_t number) noexcept
+      : entry_(format::Entry::at(index, number)), file_(file), index_(index) {}
+
   format::Entry entry_;
-  const std::uint8_t* data_ = nullptr;
+  const std::uint8_t* file_ = nullptr;
+  const std::uint8_t* index_ = nullptr;
 };
 
 enum class Check : std::uint8_t {
@@ -87,11 +114,29 @@ class Reader {
   // Tensors are numbered in the order in which they were written.
   Result<Tensor> at(std::size_t number) const noexcept {
     if (number >= size()) return Error::kNoSuchTensor;
-    return Tensor(index_.entry(number), file_);
+    return tensor(number);
   }
 
   // Takes logarithmic time. Names are case-sensitive.
   Result<Tensor> find(std::string_view name) const noexcept { return search(name, 0, size()); }
+
+  // Also fails unless the tensor has this dtype and shape.
+  Result<Tensor> find(std::string_view name, DType dtype,
+                      std::initializer_list<std::uint64_t> shape) const noexcept {
+    const Result<Tensor> found = find(name);
+    if (!found) return found;
+    const Error error = found->expect(dtype, {shape.begin(), shape.size()});
+    return error == Error::kOk ? found : error;
+  }
+
+  // Finds, checks and borrows in one call: reader.values<float>("fc/kernel", {784, 10}).
+  template <class T>
+  Result<Span<const T>> values(std::string_view name,
+                               std::initializer_list<std::uint64_t> shape) const noexcept {
+    const Result<Tensor> found = find(name, DTypeOf<T>::value, shape);
+    if (!found) return found.error();
+    return found->values<T>();
+  }
 
   // Attachments are arrays that are not weights, such as scales or a graph.
   Result<Tensor> attachment(std::string_view name) const noexcept {
@@ -107,12 +152,14 @@ class Reader {
   }
 
  private:
+  Tensor tensor(std::size_t number) const noexcept { return {file_, index_.data(), number}; }
+
   Result<Tensor> search(std::string_view name, std::size_t low, std::size_t high) const noexcept {
     while (low < high) {
       const std::size_t middle = low + (high - low) / 2;
-      const format::Entry entry = index_.entry(index_.by_name(middle));
-      const int order = entry.name.compare(name);
-      if (order == 0) return Tensor(entry, file_);
+      const Tensor candidate = tensor(index_.by_name(middle));
+      const int order = candidate.name().compare(name);
+      if (order == 0) return candidate;
       if (order < 0) {
         low = middle + 1;
       } else {
@@ -125,16 +172,14 @@ class Reader {
   Error check_payload() const noexcept {
     const std::uint8_t* end = file_ + format::header::kSize;
     for (std::size_t i = 0; i < index_.header().entry_count; ++i) {
-      const Tensor tensor(index_.entry(i), file_);
-      const auto padding = static_cast<std::size_t>(tensor.bytes().data() - end);
+      const Tensor item = tensor(i);
+      const auto padding = static_cast<std::size_t>(item.bytes().data() - end);
       if (!format::is_zero(end, padding)) return Error::kBadPadding;
-      if (!tensor.checksum_matches()) return Error::kTensorChecksum;
-      end = tensor.bytes().end();
+      if (!item.checksum_matches()) return Error::kTensorChecksum;
+      end = item.bytes().end();
     }
     for (std::size_t i = 0; i < size(); ++i) {
-      const std::uint32_t number = index_.entry(i).scales;
-      if (number == format::kNoScales) continue;
-      const auto scales = Tensor(index_.entry(number), file_).bytes();
+      const auto scales = tensor(i).scales()->bytes();  // Empty if there are none.
       if (!format::scales_are_usable(scales.data(), scales.size())) return Error::kBadScales;
     }
     return Error::kOk;

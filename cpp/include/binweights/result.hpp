@@ -31,6 +31,20 @@ enum class Error : std::uint8_t {
   kMisaligned = 35,
   kBigEndianHost = 36,
   kCannotOpen = 37,
+  kWrongShape = 38,
+  kNoScales = 39,
+  kOutOfRange = 40,
+  kBufferTooSmall = 41,
+  // The runtime.
+  kNoGraph = 64,
+  kBadGraph = 65,
+  kUnsupportedOperator = 66,
+  kArenaTooSmall = 67,
+  kBadInputShape = 68,
+  kNotPrepared = 69,
+  kNoSuchLayer = 70,
+  kNoSelfTest = 71,
+  kSelfTestFailed = 72,
 };
 
 // One line of English. Linked only if called.
@@ -57,6 +71,19 @@ constexpr const char* describe(Error error) noexcept {
     case Error::kMisaligned: return "the buffer is not aligned";
     case Error::kBigEndianHost: return "typed values need a little-endian CPU";
     case Error::kCannotOpen: return "the file cannot be opened";
+    case Error::kWrongShape: return "the tensor has another shape";
+    case Error::kNoScales: return "the tensor has no scales";
+    case Error::kOutOfRange: return "the range passes the end of the tensor";
+    case Error::kBufferTooSmall: return "the buffer is too small";
+    case Error::kNoGraph: return "the file holds no graph";
+    case Error::kBadGraph: return "the graph is damaged";
+    case Error::kUnsupportedOperator: return "the graph needs an operator that is not linked";
+    case Error::kArenaTooSmall: return "the arena is too small";
+    case Error::kBadInputShape: return "the model cannot take an input of this shape";
+    case Error::kNotPrepared: return "the model is not prepared";
+    case Error::kNoSuchLayer: return "no layer has this name";
+    case Error::kNoSelfTest: return "the file holds no self-test";
+    case Error::kSelfTestFailed: return "the output differs from the stored one";
   }
   return "unknown error";
 }
