@@ -132,7 +132,7 @@ CASES = {
     "transpose2d_sparse": stack(IMAGE, ("Conv2DTranspose", 4, 2, {"strides": 3})),
     "transpose3d": stack(VOLUME, ("Conv3DTranspose", 4, 2)),
     "pools": stack(IMAGE, ("MaxPooling2D", 3, 2, SAME), ("AveragePooling2D", 3, 1, SAME)),
-    "pools1d": stack(ROW, ("AveragePooling1D",), ("MaxPooling1D",), ("GlobalMaxPooling1D",)),
+    "pools1d": stack(ROW, ("AveragePooling1D", 2), ("MaxPooling1D",), ("GlobalMaxPooling1D",)),
     "upsample": stack(IMAGE, ("UpSampling2D", (2, 3)), ("GlobalAveragePooling2D",)),
     "upsample_bilinear": stack(IMAGE, ("UpSampling2D", {"interpolation": "bilinear"})),
     "batch_norm": stack(IMAGE, ("BatchNormalization",)),
