@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 CASTABLE = (*FLOATS, *INTEGERS, "bool")  # The others pass through unchanged.
+BLOCKS = ("q8_0", "q4_0")  # 32 values and their scale.
+BLOCK_LENGTH = DTYPES["q8_0"][1]
 
 ITEM_SIZE = {name: size for name, (size, values) in DTYPES.items() if values == 1}
 

@@ -24,6 +24,13 @@ class Settings(NamedTuple):
     sizes: tuple[int, int, int] | None = None  # Bytes of all tiles, of one, and of a strip.
 
 
+class Loss(NamedTuple):
+    """What quantisation did to a tensor's values."""
+
+    largest_error: float
+    snr: float  # Signal-to-noise ratio in decibels; infinite if no value changed.
+
+
 class Writable(Protocol):
     @property
     def fd(self) -> int: ...
@@ -38,6 +45,7 @@ class Engine:
         self.subject = subject
         self.settings = settings or Settings()
         self.flushed: dict[str, int] = {}  # Values that a cast made zero, by tensor.
+        self.losses: dict[str, Loss] = {}  # By tensor, for those that were quantised.
 
     def write(self, tensors: list[Tensor], output: Writable, offsets: list[int]) -> list[int]:
         """Write the tensors at ascending offsets, and return their CRC-32Cs.

@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from .dtypes import ITEM_SIZE, size_of
+from .dtypes import BLOCKS, ITEM_SIZE, size_of
 from .files import File
 
 if TYPE_CHECKING:
@@ -25,6 +25,19 @@ Storage: TypeAlias = "File | Memory | Callable[[], Memory]"
 Checksum: TypeAlias = tuple[int, int, int]  # Offset and size in the file, and their CRC-32C.
 
 
+class Factors(NamedTuple):
+    """What a view's values are multiplied by, in float32.
+
+    A value's factor follows from where it is stored, so no later step needs to know of them.
+    """
+
+    read: Callable[[], Memory]  # Gives the float32 factors.
+    origin: int  # The lowest offset of a value.
+    first: int  # The number of that value's factor.
+    # Length, stride in the storage and stride among the factors; the storage strides descend.
+    axes: tuple[tuple[int, int, int], ...]
+
+
 class View(NamedTuple):
     """Fills a box of a tensor's grid. Element i of the box is at offset + sum(i * strides)."""
 
@@ -36,6 +49,21 @@ class View(NamedTuple):
     strides: Shape  # In bytes, of any sign.
     big_endian: bool = False
     checksum: Checksum | None = None
+    factors: tuple[Factors, ...] = ()
+    # With a block dtype, the first block lies here, and `offset` and `strides` count values.
+    blocks_at: int = 0
+    codes: bytes | None = None  # With uint8, the float32 that each of the 256 bytes stands for.
+
+
+class Quantization(NamedTuple):
+    """How a tensor is encoded when it is written. Its views always give the real values."""
+
+    scheme: str
+    axes: Shape = ()  # Those along which the scale varies, in ascending order.
+    # For a tensor that its source holds encoded: the bytes or integers, which are copied as they
+    # are, and the scales. binweights.quantization.dequantize must precede any further step.
+    encoded: Tensor | None = None
+    scales: Tensor | None = None
 
 
 class Tensor(NamedTuple):
@@ -50,6 +78,14 @@ class Tensor(NamedTuple):
     axes: tuple[str, ...] | None = None  # A name for each axis of `shape`.
     state: str | None = None  # What kind of training state this is, if it is not a weight.
     steps: tuple[dict[str, Any], ...] = ()  # What the recipe did, for the manifest.
+    quantization: Quantization | None = None  # If set, `dtype` is int8, int16, q8_0 or q4_0.
+
+    @property
+    def scales_shape(self) -> Shape | None:
+        """The shape of the scales that must be stored beside the integers, if there are any."""
+        if self.quantization is None or self.dtype in BLOCKS:
+            return None
+        return tuple(n if i in self.quantization.axes else 1 for i, n in enumerate(self.shape))
 
     @property
     def size(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -33,15 +34,25 @@ class Writer:
         self._metadata = checked_metadata(options.get("metadata"))
         self._entries: list[_core._Entry] = []
         self._end = _core.HEADER_SIZE
+        self.manifest: dict[str, Any] = {}  # Further keys of the manifest.
+        self.attachments: dict[str, Tensor] = {}  # By name. They replace the source's.
+        # Called once the tensors are written, with their descriptions, whose views may be void by
+        # then. They may add to the two dicts above.
+        self.finishers: list[Callable[[Job, list[Tensor]], None]] = []
 
     def write(self, job: Job) -> None:
         payload = job.outputs.create(job.path)
         manifest = job.outputs.create(manifest_path(job.path))
+        written: list[Tensor] = []
         for batch in job.batches:
             self._append(job, payload, batch)
+            if self.finishers:
+                written += batch if job.source.stream is None else map(_without_values, batch)
+        for finish in self.finishers:
+            finish(job, written)
         tensor_count = len(self._entries)
-        if job.source.attachments:
-            self._append(job, payload, job.source.attachments)
+        self._append(job, payload, [t._replace(name=name) for name, t in self.attachments.items()])
+        more = "".join(f",\n {_to_json(key)}: {_to_json(v)}" for key, v in self.manifest.items())
         skipped = ",".join(f"\n  {_to_json(item._asdict())}" for item in job.skipped())
         metadata = job.source.metadata | self._metadata
         try:
@@ -52,7 +63,7 @@ class Writer:
                 tensor_count,
                 self._align,
                 metadata,
-                f'"skipped": [{skipped}]',
+                f'"skipped": [{skipped}]{more}',
             )
         except _core.IoFailure as failure:
             fd, code = failure.args
@@ -75,6 +86,10 @@ class Writer:
             (t.name, t.dtype, t.shape, offset, size, crc, None, t.source_name, _details(t))
             for t, offset, size, crc in zip(tensors, offsets, sizes, crcs, strict=True)
         )
+
+
+def _without_values(tensor: Tensor) -> Tensor:
+    return tensor._replace(views=())
 
 
 def _details(tensor: Tensor) -> str:

@@ -1,0 +1,68 @@
+"""Any tensor as one of the four types that the engine does arithmetic on, with no value changed."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from .dtypes import CASTABLE, ITEM_SIZE, to_numpy
+from .tensor import Shape, Tensor
+
+_WIDE = {"int32": "float64", "uint32": "float64"} | {t: t for t in ("float64", "int64", "uint64")}
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+def as_numbers(tensor: Tensor) -> Tensor:
+    """As float32, float64, int64 or uint64. A complex tensor gains a last axis for its parts."""
+    if tensor.dtype == "float32":
+        return tensor
+    if tensor.quantization:
+        return tensor._replace(dtype="float32", quantization=None)
+    if tensor.dtype in CASTABLE:
+        source_dtype = tensor.source_dtype or tensor.dtype
+        return tensor._replace(dtype=_WIDE.get(tensor.dtype, "float32"), source_dtype=source_dtype)
+    if part := _PARTS.get(tensor.dtype):
+        views = tuple(
+            view._replace(
+                dtype=_PARTS.get(view.dtype, view.dtype),
+                start=(*view.start, 0),
+                shape=(*view.shape, 2),
+                strides=(*view.strides, ITEM_SIZE[view.dtype] // 2),
+            )
+            for view in tensor.views
+        )
+        grid = None if tensor.grid is None else (*tensor.grid, 2)
+        return tensor._replace(dtype=part, shape=(*tensor.shape, 2), views=views, grid=grid)
+    codes = _codes(tensor.dtype)
+    views = tuple(view._replace(dtype="uint8", codes=codes) for view in tensor.views)
+    return tensor._replace(dtype="float32", views=views)
+
+
+def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> tuple[Tensor, Shape]:
+    """The tensor's grid with its axes in the order of its storage, or of `like`'s; and that order.
+
+    A pass that does not care where values go is then spared a transpose.
+    """
+    grid = tensor.shape if tensor.grid is None else tensor.grid
+    order = unchanged = tuple(range(len(grid)))
+    if len(grid) > 1 and (views := (like or tensor).views):
+        strides = views[0].strides
+        order = tuple(sorted(unchanged, key=lambda axis: -abs(strides[axis])))
+    if order == unchanged:
+        return tensor, order
+
+    def moved(items: Shape) -> Shape:
+        return tuple([items[axis] for axis in order])
+
+    views = tuple(
+        v._replace(start=moved(v.start), shape=moved(v.shape), strides=moved(v.strides))
+        for v in tensor.views
+    )
+    return tensor._replace(views=views, grid=moved(grid)), order
+
+
+@cache
+def _codes(dtype: str) -> bytes:
+    import numpy as np
+
+    with np.errstate(invalid="ignore"):
+        return np.arange(256, dtype=np.uint8).view(to_numpy(dtype)).astype(np.float32).tobytes()
