@@ -129,6 +129,8 @@ class Shape {
   constexpr std::uint64_t operator[](std::size_t axis) const noexcept {
     return load_u64(dims_ + 8 * axis);
   }
+  constexpr auto begin() const noexcept { return Cursor < Shape, &Shape::operator[]>(*this, 0); }
+  constexpr auto end() const noexcept { return decltype(begin())(*this, rank_); }
   constexpr std::uint64_t element_count() const noexcept {
     std::uint64_t count = 1;
     for (std::size_t axis = 0; axis < rank_; ++axis) count *= (*this)[axis];

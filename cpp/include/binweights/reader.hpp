@@ -49,14 +49,24 @@ class Tensor {
     return Tensor(file_, index_, entry_.scales);
   }
 
-  // Fails unless T is the stored type, and this CPU can read it where it lies.
+  // Fails unless `type` is the stored type, and this CPU can read it where it lies.
+  Result<const void*> data(DType type) const noexcept {
+    if (file_ == nullptr) return Error::kNoSuchTensor;  // What a failed lookup leaves.
+    if (dtype() != type) return Error::kWrongDType;
+    if (!kLittleEndian && word_size(type) > 1) return Error::kBigEndianHost;
+    const void* start = bytes().data();
+    if ((reinterpret_cast<std::uintptr_t>(start) & (word_size(type) - 1)) != 0) {
+      return Error::kMisaligned;
+    }
+    return start;
+  }
+
+  // The same, as an array of T.
   template <class T>
   Result<Span<const T>> values() const noexcept {
-    if (dtype() != DTypeOf<T>::value) return Error::kWrongDType;
-    if (!kLittleEndian && sizeof(T) > 1) return Error::kBigEndianHost;
-    const void* data = bytes().data();
-    if (reinterpret_cast<std::uintptr_t>(data) % alignof(T) != 0) return Error::kMisaligned;
-    return Span<const T>(static_cast<const T*>(data), bytes().size() / sizeof(T));
+    const auto start = data(DTypeOf<T>::value);
+    if (!start) return start.error();
+    return Span<const T>(static_cast<const T*>(*start), bytes().size() / sizeof(T));
   }
 
   // Checks this tensor alone, for files opened with Check::kIndex.
@@ -117,6 +127,10 @@ class Reader {
     return tensor(number);
   }
 
+  // for (Tensor tensor : reader) gives them in that order.
+  auto begin() const noexcept { return Cursor<Reader, &Reader::tensor>(*this, 0); }
+  auto end() const noexcept { return decltype(begin())(*this, size()); }
+
   // Takes logarithmic time. Names are case-sensitive.
   Result<Tensor> find(std::string_view name) const noexcept { return search(name, 0, size()); }
 
@@ -143,46 +157,77 @@ class Reader {
     return search(name, size(), index_.header().entry_count);
   }
 
+  // Takes logarithmic time. A NUL follows the value.
   Result<std::string_view> metadata(std::string_view key) const noexcept {
-    for (std::size_t i = 0; i < index_.header().metadata_count; ++i) {
-      const Metadata item = index_.metadata(i);
-      if (item.key == key) return item.value;
-    }
-    return Error::kNoSuchKey;
+    const std::size_t count = index_.header().metadata_count;
+    const std::size_t at = bisect(key, 0, count, [&](std::size_t i) { return pair(i).key; });
+    if (at == count) return Error::kNoSuchKey;
+    return pair(at).value;
   }
 
- private:
-  Tensor tensor(std::size_t number) const noexcept { return {file_, index_.data(), number}; }
-
-  Result<Tensor> search(std::string_view name, std::size_t low, std::size_t high) const noexcept {
-    while (low < high) {
-      const std::size_t middle = low + (high - low) / 2;
-      const Tensor candidate = tensor(index_.by_name(middle));
-      const int order = candidate.name().compare(name);
-      if (order == 0) return candidate;
-      if (order < 0) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return Error::kNoSuchTensor;
+  // Every key and value, in the order of the keys.
+  auto metadata() const noexcept {
+    using Iterator = Cursor<Reader, &Reader::pair>;
+    return Range<Iterator>{{*this, 0}, {*this, index_.header().metadata_count}};
   }
 
-  Error check_payload() const noexcept {
-    const std::uint8_t* end = file_ + format::header::kSize;
+  // The name of a class: that line of the metadata "labels". No NUL follows it.
+  Result<std::string_view> label(std::size_t number) const noexcept {
+    const auto labels = metadata("labels");
+    if (!labels) return labels;
+    for (std::string_view rest = *labels; !rest.empty(); --number) {
+      const std::size_t end = rest.find('\n');
+      std::string_view line(rest.data(), end == rest.npos ? rest.size() : end);
+      rest.remove_prefix(end == rest.npos ? rest.size() : end + 1);
+      if (!line.empty() && line.back() == '\r') line.remove_suffix(1);
+      if (number == 0) return line;
+    }
+    return Error::kOutOfRange;
+  }
+
+  // What Check::kIndex leaves out: the tensors' checksums, the padding and the scales.
+  [[nodiscard]] Error check_payload() const noexcept {
+    std::size_t end = format::header::kSize;
     for (std::size_t i = 0; i < index_.header().entry_count; ++i) {
       const Tensor item = tensor(i);
-      const auto padding = static_cast<std::size_t>(item.bytes().data() - end);
-      if (!format::is_zero(end, padding)) return Error::kBadPadding;
+      const auto start = static_cast<std::size_t>(item.entry_.offset);
+      if (!format::is_zero(file_ + end, start - end)) return Error::kBadPadding;
       if (!item.checksum_matches()) return Error::kTensorChecksum;
-      end = item.bytes().end();
+      end = start + item.bytes().size();
     }
     for (std::size_t i = 0; i < size(); ++i) {
       const auto scales = tensor(i).scales()->bytes();  // Empty if there are none.
       if (!format::scales_are_usable(scales.data(), scales.size())) return Error::kBadScales;
     }
     return Error::kOk;
+  }
+
+ private:
+  Tensor tensor(std::size_t number) const noexcept { return {file_, index_.data(), number}; }
+  Metadata pair(std::size_t number) const noexcept { return index_.metadata(number); }
+
+  // The position of `text` among ascending ones, or `end`.
+  template <class TextAt>
+  static std::size_t bisect(std::string_view text, std::size_t low, std::size_t end,
+                            TextAt text_at) noexcept {
+    for (std::size_t high = end; low < high;) {
+      const std::size_t middle = low + (high - low) / 2;
+      const int order = text_at(middle).compare(text);
+      if (order == 0) return middle;
+      if (order < 0) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return end;
+  }
+
+  Result<Tensor> search(std::string_view name, std::size_t low, std::size_t end) const noexcept {
+    const auto name_at = [&](std::size_t i) { return index_.entry(index_.by_name(i)).name; };
+    const std::size_t at = bisect(name, low, end, name_at);
+    if (at == end) return Error::kNoSuchTensor;
+    return tensor(index_.by_name(at));
   }
 
   const std::uint8_t* file_ = nullptr;

@@ -3,6 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
+#include <type_traits>
+#include <utility>
 
 namespace binweights {
 
@@ -45,6 +48,7 @@ enum class Error : std::uint8_t {
   kNoSuchLayer = 70,
   kNoSelfTest = 71,
   kSelfTestFailed = 72,
+  kModelTooLarge = 73,
 };
 
 // One line of English. Linked only if called.
@@ -73,7 +77,7 @@ constexpr const char* describe(Error error) noexcept {
     case Error::kCannotOpen: return "the file cannot be opened";
     case Error::kWrongShape: return "the tensor has another shape";
     case Error::kNoScales: return "the tensor has no scales";
-    case Error::kOutOfRange: return "the range passes the end of the tensor";
+    case Error::kOutOfRange: return "the position is past the end";
     case Error::kBufferTooSmall: return "the buffer is too small";
     case Error::kNoGraph: return "the file holds no graph";
     case Error::kBadGraph: return "the graph is damaged";
@@ -84,6 +88,7 @@ constexpr const char* describe(Error error) noexcept {
     case Error::kNoSuchLayer: return "no layer has this name";
     case Error::kNoSelfTest: return "the file holds no self-test";
     case Error::kSelfTestFailed: return "the output differs from the stored one";
+    case Error::kModelTooLarge: return "the model needs too large an arena";
   }
   return "unknown error";
 }
@@ -116,6 +121,10 @@ class Span {
  public:
   constexpr Span() noexcept = default;
   constexpr Span(T* data, std::size_t size) noexcept : data_(data), size_(size) {}
+  // From a C array, std::array, std::vector and the like.
+  template <class Array, class = std::enable_if_t<std::is_convertible_v<
+                             decltype(std::data(std::declval<Array&>())), T*>>>
+  constexpr Span(Array& array) noexcept : data_(std::data(array)), size_(std::size(array)) {}
 
   constexpr T* data() const noexcept { return data_; }
   constexpr std::size_t size() const noexcept { return size_; }
@@ -127,6 +136,41 @@ class Span {
  private:
   T* data_ = nullptr;
   std::size_t size_ = 0;
+};
+
+// Serves range-for over an `Owner` whose items are made on demand by `kGet`. It holds a copy of
+// the owner, which is a small view.
+template <class Owner, auto kGet>
+class Cursor {
+ public:
+  using iterator_category = std::input_iterator_tag;
+  using value_type = decltype((std::declval<const Owner&>().*kGet)(0));
+  using difference_type = std::ptrdiff_t;
+  using pointer = void;
+  using reference = value_type;
+
+  constexpr Cursor(const Owner& owner, std::size_t at) noexcept : owner_(owner), at_(at) {}
+
+  constexpr value_type operator*() const noexcept { return (owner_.*kGet)(at_); }
+  constexpr Cursor& operator++() noexcept {
+    ++at_;
+    return *this;
+  }
+  constexpr Cursor operator++(int) noexcept { return {owner_, at_++}; }
+  constexpr bool operator==(const Cursor& other) const noexcept { return at_ == other.at_; }
+  constexpr bool operator!=(const Cursor& other) const noexcept { return at_ != other.at_; }
+
+ private:
+  Owner owner_;
+  std::size_t at_;
+};
+
+template <class Iterator>
+struct Range {
+  Iterator first;
+  Iterator last;
+  constexpr Iterator begin() const noexcept { return first; }
+  constexpr Iterator end() const noexcept { return last; }
 };
 
 }  // namespace binweights
