@@ -4,8 +4,17 @@ file(STRINGS python/binweights/_version.py version_line REGEX "^__version__")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(binweights VERSION ${version} LANGUAGES CXX)
 
-option(BINWEIGHTS_PYTHON "Build the Python extension" ${SKBUILD})
+# Inside another project, which may be a wheel itself, there is only the device library.
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
+set(wheel OFF)
+if(top_level AND SKBUILD)
+  set(wheel ON)
+endif()
+
+option(BINWEIGHTS_PYTHON "Build the Python extension" ${wheel})
+option(BINWEIGHTS_INSTALL "Install the headers and the CMake package" ${top_level})
 option(BINWEIGHTS_TESTS "Build the C++ tests" OFF)
+option(BINWEIGHTS_FUZZERS "With the tests, build the fuzzers; needs Clang" OFF)
 
 include(cmake/device.cmake)
 
@@ -24,5 +33,5 @@ endif()
 
 if(BINWEIGHTS_TESTS)
   enable_testing()
-  add_subdirectory(tests/cpp)
+  add_subdirectory(tests)
 endif()

@@ -1,0 +1,17 @@
+# A program that includes nothing from core/ is device code, and builds without the host engine.
+function(binweights_add_test_program source name_variable)
+  get_filename_component(name ${source} NAME_WE)
+  file(STRINGS ${source} core_includes REGEX "^#include .*core/")
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE binweights::binweights)
+  if(core_includes)
+    target_link_libraries(${name} PRIVATE binweights_core)
+  endif()
+  target_compile_definitions(${name} PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+  set(${name_variable} ${name} PARENT_SCOPE)
+endfunction()
+
+add_subdirectory(cpp)
+if(BINWEIGHTS_FUZZERS)
+  add_subdirectory(fuzz)
+endif()
