@@ -13,12 +13,14 @@ from .weights import Weights, load, open
 _LAZY = {
     "Model": "model",
     "diff": "comparison",
+    "embed": "embedding",
     "mean_relative_error": "comparison",
     "verify": "verification",
 }
 
 if TYPE_CHECKING:
     from .comparison import diff, mean_relative_error
+    from .embedding import embed
     from .model import Model
     from .verification import verify
 else:
@@ -41,6 +43,7 @@ __all__ = [
     "__version__",
     "convert",
     "diff",
+    "embed",
     "load",
     "mean_relative_error",
     "open",

@@ -49,7 +49,7 @@ def _run(words: list[str]) -> int:
             f"--{name}-dir",
             action="store_const",
             const=name,
-            dest="folder",
+            dest="package_folder",
             help=f"print the folder of {content}",
         )
     commands = parser.add_subparsers(metavar="COMMAND")
@@ -61,11 +61,11 @@ def _run(words: list[str]) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     arguments: argparse.Namespace = parser.parse_args(words)
-    if arguments.folder:
+    if arguments.package_folder:
         from .. import _core
 
         # Beside the extension, which is not beside this file in an editable install.
-        print(os.path.join(os.path.dirname(_core.__file__), arguments.folder))
+        print(os.path.join(os.path.dirname(_core.__file__), arguments.package_folder))
         return 0
     if "run" not in arguments:
         parser.print_help(sys.stderr)
