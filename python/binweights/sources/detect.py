@@ -9,6 +9,7 @@ from ..files import File
 from .locate import locate
 from .source import Source, SourceOptions
 from .tf_table import is_table
+from .wire import varint
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEAD_BYTES = 8192
@@ -74,8 +75,8 @@ def _zip_reader(file: File) -> str | None:
 
 
 def _protobuf_reader(head: bytes) -> str | None:
-    from .wire import varint
-
+    if re.match(rb"\x08\x01\x12" + _LENGTH + rb"\n", head):  # A saved_model.pb.
+        return "tf_graph"
     if not (match := re.match(_NAMED_MESSAGE, head)):
         return None
     after_name = head[match.end() + varint(match[1], 0)[0] :]

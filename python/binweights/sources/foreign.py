@@ -2,8 +2,10 @@
 
 import re
 
+from .._core import crc32c
 from ..errors import SourceError, damaged
 from ..files import File
+from .tf_table import mask
 
 _EXPORT_TORCH = (
     "It is a pickle, which can run code, so it is never opened. "
@@ -42,11 +44,6 @@ _KINDS = (
     (rb".{4}TFL3", "a TensorFlow Lite model", _ORIGINAL),
     (rb"\x08[\1-\x20]\x12[\0-\x40][ -~]{2}", "an ONNX model", _ORIGINAL),
     (
-        rb"\x08\1\x12",
-        "the graph of a SavedModel, which holds no weights",
-        "Give the folder that holds both saved_model.pb and variables/.",
-    ),
-    (
         rb"Octave-1-[LB]",
         "in Octave's binary format",
         "Save it again in Octave with `save -v7`.",
@@ -81,8 +78,8 @@ _KINDS = (
 
 
 def refusal(file: File) -> SourceError:
-    kind, advice = _identify(file) or ("", "")
-    if kind:
+    if known := _identify(file):
+        kind, advice = known
         return SourceError(f"{file.path}: this is {kind}. {advice}")
     if file.path.endswith(".index"):
         return damaged(file.path, "it does not end as a checkpoint index does")
@@ -108,7 +105,4 @@ def _identify(file: File) -> tuple[str, str] | None:
 
 
 def _is_record(head: bytes) -> bool:
-    from .._core import crc32c
-    from .tf_table import mask
-
     return mask(crc32c(head[:8])).to_bytes(4, "little") == head[8:12]

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from math import prod
-from typing import TYPE_CHECKING, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from .._core import MAX_RANK
+from ..dtypes import size_of
 from ..errors import SourceError, damaged
 from ..files import Inputs, StrPath
 from ..names import natural_key
@@ -45,7 +46,12 @@ class Source:
         self.skipped: list[Skipped] = []
         self.metadata: dict[str, str] = {}  # Carried into the output.
         self.notes: list[str] = []  # Sentences for the summary.
+        self.checkpoints: dict[str, int | None] = {}  # Those kept in the folder, and their steps.
+        self.checkpoint: str | None = None  # The one of them that was read.
+        self.averaged = False  # Whether moving averages have taken the place of weights.
         self.architecture: Architecture | None = None
+        self.manifest: dict[str, Any] = {}  # Further top-level keys of the manifest.
+        self.hdf5_order: list[str] | None = None  # Plain HDF5 datasets, as h5py iterates them.
         self.inputs = self.cleanup.enter_context(closing(Inputs()))
         self.spool = self.cleanup.enter_context(closing(Spool()))
 
@@ -75,16 +81,24 @@ class Source:
         if depth > MAX_DEPTH:
             raise self.too_large(f"{name[:60]!r}... is nested too deeply", MAX_DEPTH)
 
+    def check_rank(self, name: str, rank: int) -> None:
+        if rank > MAX_RANK:
+            raise self.too_large(f"{name!r} has {rank} axes", MAX_RANK)
+
     def check_shape(self, name: str, shape: Shape) -> int:
         """Return the number of elements in a shape that came from the file."""
-        if len(shape) > MAX_RANK:
-            raise self.too_large(f"{name!r} has {len(shape)} axes", MAX_RANK)
+        self.check_rank(name, len(shape))
         if shape and min(shape) < 0:
             raise damaged(self.path, f"{name!r} has the shape {list(shape)}")
         count = prod(shape)
         if (count or prod(filter(None, shape))) > MAX_ELEMENTS:
             raise self.too_large(f"{name!r} has too many elements: {list(shape)}", MAX_ELEMENTS)
         return count
+
+    def check_size(self, name: str, dtype: str, shape: Shape, nbytes: int) -> None:
+        """Check a shape that came from the file against the bytes that the file has for it."""
+        if size_of(dtype, self.check_shape(name, shape)) != nbytes:
+            raise damaged(self.path, f"{name!r} has {nbytes:,} bytes for {dtype} {list(shape)}")
 
     def close(self) -> None:
         self.closed = True

@@ -1,66 +1,53 @@
-"""TensorFlow's V2 checkpoints: an .index table and one or more .data shards."""
+"""TensorFlow's checkpoints. Both generations are tables, which differ in their first entry."""
 
-import os
+import re
 
-from ..dtypes import ITEM_SIZE
-from ..errors import SourceError, damaged
+from ..errors import damaged
 from ..files import File
-from ..tensor import stored
-from . import tf_table
+from . import tf_bundle, tf_table, tf_training
 from .protos import DecodeError
 from .source import Source, SourceOptions
-from .tf_schema import DTYPES, MESSAGES, NOT_NUMERIC
+from .tf_roles import with_roles
+
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
-    source.format = "TensorFlow checkpoint"
     try:
-        _read_entries(source, file)
+        graph = _describe(source, file)
+        if options.get("verbatim"):
+            source.sort()
+            return
+        if graph is None:
+            source.sort()
+            averages = tf_training.mark_slots(source)
+        else:
+            from . import tf_objects
+
+            averages = tf_objects.interpret(source, tf_bundle.string(_OBJECT_GRAPH, *graph))
     except (DecodeError, UnicodeDecodeError):
-        raise damaged(file.path, "an entry of the index cannot be decoded") from None
-    source.sort()
+        raise damaged(file.path, "an entry of the checkpoint cannot be decoded") from None
+    tf_training.offer_averages(source, averages, bool(options.get("ema")))
+    source.tensors = with_roles(source.tensors)
 
 
-def _read_entries(source: Source, index: File) -> None:
-    entries = tf_table.entries(index)
-    key, value = next(entries, (None, b""))
-    if key != b"":
-        raise damaged(index.path, "the index has no header")
-    header = MESSAGES["BundleHeader"].FromString(value)
-    if header.version.min_consumer > 1:
-        raise SourceError(f"{index.path}: this checkpoint version is too new. Upgrade binweights.")
-    big_endian = header.endianness == 1
-    shards: dict[int, File] = {}
-    parse = MESSAGES["BundleEntry"].FromString
-    for key, value in entries:
-        name = key.decode()
-        entry = parse(value)
-        dtype = DTYPES.get(entry.dtype)
-        if entry.dtype in NOT_NUMERIC:
-            source.skip(name, NOT_NUMERIC[entry.dtype])
-            continue
-        if dtype is None or entry.slices:
-            raise SourceError(f"{index.path}: {name!r} is stored in a way that cannot be read.")
-        shape = tuple([dim.size for dim in entry.shape.dim])
-        offset, size, number = entry.offset, entry.size, entry.shard_id
-        if source.check_shape(name, shape) * ITEM_SIZE[dtype] != size:
-            raise damaged(index.path, f"{name!r} has {size:,} bytes for {dtype} {list(shape)}")
-        if number not in shards:
-            shards[number] = _open_shard(source, index, number, header.num_shards)
-        shard = shards[number]
-        if not 0 <= offset <= shard.size - size:
-            shard.require(offset, size, repr(name))
-        checksum = (offset, size, tf_table.unmask(entry.crc32c))
-        source.add(stored(name, dtype, shape, shard, offset, None, big_endian, checksum))
+def _describe(source: Source, file: File) -> tuple[File, int, int, int] | None:
+    """Add the tensors, and return where the object graph lies if there is one."""
+    blocks = tf_table.blocks(file)
+    if blocks and _is_v1(file, *blocks[0]):
+        from . import tf_v1
+
+        source.format = source.format or "TensorFlow V1 checkpoint"
+        tf_v1.describe(source, file)
+        return None
+    source.format = source.format or "TensorFlow checkpoint"
+    return tf_bundle.describe(source, file, _OBJECT_GRAPH)
 
 
-def _open_shard(source: Source, index: File, number: int, count: int) -> File:
-    if not 0 <= number < count:
-        raise damaged(index.path, f"it names shard {number} of {count}")
-    path = f"{index.path.removesuffix('.index')}.data-{number:05}-of-{count:05}"
-    if not os.path.exists(path):
-        raise SourceError(
-            f"{index.path}: this index holds no values, and its data file "
-            f"{os.path.basename(path)} is missing. Copy that file into the same folder."
-        )
-    return source.inputs.open_beside(index, path)
+def _is_v1(file: File, offset: int, size: int) -> bool:
+    """The first entry has an empty key. Its value starts with a message only in V1."""
+    if file.read(offset + size, 1) == b"\0":
+        start = file.read(offset, min(size, 16))  # A V1 block can be as large as a tensor.
+    else:
+        start = tf_table.read_block(file, offset, size)[:16]
+    return re.match(rb"\0\0[\x80-\xff]*[\0-\x7f]\n", start) is not None

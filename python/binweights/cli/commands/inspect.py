@@ -1,37 +1,73 @@
-"""List the tensors in a weights file."""
+"""Show the tensors in a weights file."""
+
+from __future__ import annotations
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
-from ...sources import SourceOptions, open_source
-from ...text import count, human_size, printable
+from ...errors import OptionError, listed
+from ...names import Glob
+from ...sources import Source, SourceOptions, open_source
+from ...tensor import Tensor
+from ..listing import Listing
 from ..source_arguments import add_source_arguments
-from ..terminal import given, say
+from ..terminal import given, progress_bar, say
+
+if TYPE_CHECKING:
+    from ...statistics import Statistics
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("src", metavar="SRC", help="a weights file, checkpoint prefix or folder")
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    add = parser.add_argument
+    add("src", metavar="SRC", help="a weights file, checkpoint prefix or folder")
+    add("--json", action="store_true", help="print JSON, for scripts")
+    add("--stats", action="store_true", help="read the values, and show their statistics")
+    add("--plot", metavar="OUT.png", help="draw a histogram of each weight")
+    add("--include", action="append", default=[], metavar="GLOB", help="show only these tensors")
+    add("--all", action="store_true", help="fold nothing, however long the listing is")
     add_source_arguments(parser)
 
 
 def run(arguments: Namespace) -> int:
+    if arguments.plot is not None:
+        from ..histograms import picture_format
+
+        picture_format(arguments.plot)
     with open_source(arguments.src, given(arguments, SourceOptions)) as source:
-        tensors = source.tensors
+        tensors = _included(source, arguments.include)
+        reads_values = arguments.stats or arguments.plot
+        found = _measure(source, tensors, arguments.plot) if reads_values else {}
+        listing = Listing(source, tensors, found if arguments.stats else {}, None)
     if arguments.json:
-        keys = ("name", "source_name", "dtype", "shape", "nbytes")
-        listing = {
-            "format": source.format,
-            "metadata": source.metadata,
-            "tensors": [{key: getattr(tensor, key) for key in keys} for tensor in tensors],
-            "skipped": [item._asdict() for item in source.skipped],
-        }
-        print(json.dumps(listing))
-        return 0
-    size = human_size(sum(tensor.nbytes for tensor in tensors))
-    lines = [f"{source.path}: {source.format}, {count(len(tensors), 'tensor')}, {size}"]
-    width = max((len(tensor.name) for tensor in tensors), default=0)
-    lines += (f"  {printable(t.name):{width}}  {t.dtype:8}  {list(t.shape)}" for t in tensors)
-    lines += (f"  {printable(name)}: left out ({reason})" for name, reason in source.skipped)
-    say("\n".join(lines))
+        print(json.dumps(listing.as_json()))
+    else:
+        say("\n".join(listing.lines(fold=not arguments.all)))
     return 0
+
+
+def _included(source: Source, patterns: list[str]) -> list[Tensor]:
+    globs = [Glob("--include", pattern) for pattern in patterns]
+    tensors = [t for t in source.tensors if not globs or sum(g.matches(t.name) for g in globs)]
+    if unused := [g.unused(t.name for t in source.tensors) for g in globs if not g.used]:
+        raise OptionError(listed(source.path, unused))
+    return tensors
+
+
+def _measure(source: Source, tensors: list[Tensor], picture: str | None) -> dict[str, Statistics]:
+    from ...engine import Engine, Settings
+    from ...statistics import statistics
+
+    with progress_bar() as progress:
+        engine = Engine(source.path, Settings(progress=progress))
+        measured = list(zip(tensors, statistics(engine, tensors), strict=True))
+    source.inputs.check_unchanged()
+    if picture:
+        from ..histograms import plot
+
+        weights = [pair for pair in measured if not pair[0].state] or measured
+        drawn = plot(picture, source, Engine(source.path), weights)
+        if drawn < len(weights):
+            say(f"Drew the {drawn} largest of {len(weights):,}; --include chooses.", sys.stderr)
+    return {tensor.name: found for tensor, found in measured}
