@@ -5,20 +5,33 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Unpack
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Unpack, cast
 
 from . import options as check
 from .atomic import Outputs
 from .engine import Engine, Settings
+from .errors import OptionError
 from .files import StrPath
-from .recipe import Planner, RecipeOptions
+from .planner import Planner
+from .recipe import Recipe, RecipeOptions, is_path, merged
 from .report import Report, Written
 from .sources import Source, SourceOptions, open_source
-from .targets import Job, TargetOptions, find_target
-from .tensor import Tensor
+from .targets import Job, Target, TargetOptions, find_target
+from .targets.bin import Writer as BinWriter
+from .targets.bin import manifest_path
+from .tensor import Skipped, Tensor
+
+# `verify --against` must open the source with these again.
+_REPLAYED = ("verbatim", "keep_training_state", "ema", "step")
 
 
 class Options(SourceOptions, RecipeOptions, TargetOptions, total=False):
+    dry_run: bool
+    depfile: StrPath | None
+    fold_batch_norm: bool
+    self_test: bool
     threads: int | None
     progress: Callable[[int, int], None] | None
 
@@ -32,35 +45,47 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
     """
     started = time.perf_counter()
     dst = os.fspath(dst)
-    check.check_known(options, Options.__annotations__)
+    options = cast(Options, merged(options, Options.__annotations__))
     threads = options.get("threads")
     threads = 0 if threads is None else check.integer("threads", threads, 1, 256)
-    planner = Planner(options)
+    recipe = Recipe(options)
     target = find_target(dst, options)
     written: list[Written] = []
 
     def recorded(tensors: list[Tensor]) -> list[Tensor]:
-        written.extend(Written(t.name, t.source_name, t.dtype, t.shape, t.nbytes) for t in tensors)
+        written.extend(
+            Written(t.name, t.source_name, t.dtype, t.shape, t.nbytes, t.role, t.steps)
+            for t in tensors
+        )
         return tensors
 
     with open_source(src, options) as source, Outputs(source.inputs) as outputs:
+        for path in filter(is_path, (options.get("recipe"), options.get("map"))):
+            source.inputs.open(path)  # Only so that it counts as an input.
         engine = Engine(source.path, Settings(threads, options.get("progress")))
-        if source.stream is None:
-            batches = iter([planner.plan(source, source.tensors)])
+        planner = Planner(recipe, source)
+        batches = map(recorded, _plan(source, planner, engine, target, options))
+
+        def skipped() -> list[Skipped]:
+            return [*source.skipped, *planner.skipped]
+
+        if options.get("dry_run"):
+            for batch in batches:
+                target.check(batch, dst)
         else:
-            batches = _one_by_one(source, source.stream, planner)
-        job = Job(
-            path=dst,
-            source=source,
-            batches=map(recorded, batches),
-            skipped=lambda: [*source.skipped, *planner.skipped],
-            engine=engine,
-            outputs=outputs,
-        )
-        target.write(job)
-    files = [output.path for output in outputs.files]
-    seconds = time.perf_counter() - started
-    return Report(source.path, files, written, job.skipped(), engine.flushed, source.notes, seconds)
+            with _writing_depfile(options.get("depfile"), dst, source):
+                target.write(Job(dst, source, batches, skipped, engine, outputs))
+    return Report(
+        source=source.path,
+        files=[output.path for output in outputs.files],
+        tensors=written,
+        skipped=skipped(),
+        flushed=engine.flushed,
+        notes=source.notes,
+        seconds=time.perf_counter() - started,
+        losses=engine.losses,
+        unquantized=planner.unquantized,
+    )
 
 
 def save(tensors: Any, dst: StrPath, **options: Unpack[Options]) -> Report:
@@ -74,12 +99,56 @@ def save(tensors: Any, dst: StrPath, **options: Unpack[Options]) -> Report:
     return convert(tensors, dst, **options)
 
 
-def _one_by_one(
-    source: Source, stream: Iterator[Tensor], planner: Planner
+def _plan(
+    source: Source, planner: Planner, engine: Engine, target: Target, options: Options
 ) -> Iterator[list[Tensor]]:
+    """The batches to write. Unless they stream, all that can be refused is refused now."""
+    is_bin = isinstance(target, BinWriter)
+    if options.get("self_test") and (source.stream is not None or not is_bin):
+        raise OptionError(
+            "--self-test needs a model with its architecture, and a .bin to store the test in."
+        )
+    if isinstance(target, BinWriter):
+        given = {key: options.get(key) for key in _REPLAYED}
+        if given := {k: v for k, v in given.items() if v is not None and v is not False}:
+            target.manifest["source_options"] = given
+    if source.stream is not None:
+        if not (planner.needs_all or options.get("fold_batch_norm")):
+            return _one_by_one(source.stream, planner)
+        spool = partial(engine.spool, spool=source.spool)
+        source.tensors, source.stream = list(map(spool, source.stream)), None
+    if options.get("fold_batch_norm"):
+        from . import graph
+
+        graph.fold_batch_norm(source)
+    planned = planner.plan(source.tensors)
+    if options.get("like") is not None:
+        from .like import compare
+
+        source.notes.append(compare(planned, options["like"], source))
+    return iter([planned])
+
+
+def _one_by_one(stream: Iterator[Tensor], planner: Planner) -> Iterator[list[Tensor]]:
     for tensor in stream:
-        batch = planner.plan(source, [tensor], last=False)
+        batch = planner.plan([tensor], last=False)
         del tensor  # Two arrays of a generator must never be alive at once.
         yield batch
         batch.clear()
-    planner.plan(source, [])
+    planner.plan([])
+
+
+@contextmanager
+def _writing_depfile(path: StrPath | None, dst: str, source: Source) -> Iterator[None]:
+    """A depfile that cannot be written stops the job early, and a failed job leaves none."""
+    if path is None:
+        yield
+        return
+    from .depfile import rule
+
+    if os.path.realpath(path) in map(os.path.realpath, (dst, manifest_path(dst))):
+        raise OptionError(f"--depfile {os.fspath(path)!r} is an output. Choose another path.")
+    with Outputs(source.inputs) as outputs:
+        outputs.create(path).write(rule(dst, source.path, source.inputs.paths))
+        yield
+        outputs.commit()
