@@ -46,6 +46,8 @@ void agrees_with_the_table(const char* name, Variant variant, std::size_t least 
 int main() {
   the_table_gives_the_published_values();
   agrees_with_the_table("the chosen variant", crc::update);
+  agrees_with_the_table("the small table", crc::by_table<4>);
+  agrees_with_the_table("slices", crc::by_slices);
 #ifdef BINWEIGHTS_CRC_TARGET
   if (crc::has_instruction()) agrees_with_the_table("the instruction", crc::by_instruction);
 #endif

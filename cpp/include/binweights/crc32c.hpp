@@ -1,7 +1,8 @@
 // CRC-32C (Castagnoli), with the CPU's instructions where it has them.
 //
 // On x86-64 and AArch64 Linux the choice is made at run time, so a build without -march flags is
-// fast too. Elsewhere it is a loop over a 1 KiB table.
+// fast too. Elsewhere it uses a table: 8 KiB under an operating system, 1 KiB on bare metal, and
+// 64 bytes at -Os.
 #pragma once
 
 #include <cstddef>
@@ -47,20 +48,46 @@ constexpr std::uint32_t x_to_the(std::uint64_t n) noexcept {
   return power;
 }
 
+// rows[r][i] is the register that holds i, after kBits * (r + 1) zero bits.
+template <unsigned kBits, unsigned kRows>
 struct Table {
-  std::uint32_t entries[256] = {};
+  std::uint32_t rows[kRows][1U << kBits] = {};
   constexpr Table() noexcept {
-    for (std::uint32_t i = 0; i < 256; ++i) {
-      entries[i] = i;
-      for (int bit = 0; bit < 8; ++bit) entries[i] = times_x(entries[i]);
+    for (std::uint32_t i = 0; i < 1U << kBits; ++i) {
+      std::uint32_t state = i;
+      for (auto& row : rows) {
+        for (unsigned bit = 0; bit < kBits; ++bit) state = times_x(state);
+        row[i] = state;
+      }
     }
   }
 };
-inline constexpr Table kTable;
+template <unsigned kBits, unsigned kRows = 1>
+inline constexpr Table<kBits, kRows> kTable;
 
+// The table takes 1 KiB for 8 bits at a time, and 64 bytes for 4.
+template <unsigned kBits = 8>
 inline std::uint32_t by_table(std::uint32_t state, const std::uint8_t* p, std::size_t n) noexcept {
-  for (; n != 0; --n) state = (state >> 8) ^ kTable.entries[(state ^ *p++) & 0xFFU];
+  const auto advance = [&] {
+    state = (state >> kBits) ^ kTable<kBits>.rows[0][state & ((1U << kBits) - 1)];
+  };
+  for (; n != 0; --n) {
+    state ^= *p++;
+    advance();
+    if constexpr (kBits == 4) advance();
+  }
   return state;
+}
+
+// Eight independent lookups at a time, in 8 KiB.
+inline std::uint32_t by_slices(std::uint32_t state, const std::uint8_t* p, std::size_t n) noexcept {
+  const auto& t = kTable<8, 8>.rows;
+  for (; n >= 8; p += 8, n -= 8) {
+    const std::uint32_t x = state ^ load_u32(p);
+    state = t[0][p[7]] ^ t[1][p[6]] ^ t[2][p[5]] ^ t[3][p[4]] ^ t[4][x >> 24] ^
+            t[5][x >> 16 & 0xFF] ^ t[6][x >> 8 & 0xFF] ^ t[7][x & 0xFF];
+  }
+  return by_table(state, p, n);
 }
 
 #ifdef BINWEIGHTS_CRC_TARGET
@@ -153,7 +180,13 @@ inline std::uint32_t update(std::uint32_t state, const void* data, std::size_t s
 #ifdef BINWEIGHTS_CRC_TARGET
   if (has_instruction()) return by_instruction(state, p, size);
 #endif
+#if defined(__OPTIMIZE_SIZE__)
+  return by_table<4>(state, p, size);
+#elif defined(__unix__) || defined(__APPLE__) || defined(_WIN32)
+  return by_slices(state, p, size);
+#else
   return by_table(state, p, size);
+#endif
 }
 
 }  // namespace crc

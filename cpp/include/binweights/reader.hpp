@@ -16,6 +16,9 @@ using format::Shape;
 // In an expected shape, stands for an axis of any length.
 inline constexpr std::uint64_t kAnyLength = ~std::uint64_t{0};
 
+// Passed by reference, since by value GCC prints a note about the 32-bit Arm ABI.
+using Lengths = std::initializer_list<std::uint64_t>;
+
 // One tensor, row-major and little-endian. It borrows the file's bytes, not the Reader.
 class Tensor {
  public:
@@ -135,8 +138,7 @@ class Reader {
   Result<Tensor> find(std::string_view name) const noexcept { return search(name, 0, size()); }
 
   // Also fails unless the tensor has this dtype and shape.
-  Result<Tensor> find(std::string_view name, DType dtype,
-                      std::initializer_list<std::uint64_t> shape) const noexcept {
+  Result<Tensor> find(std::string_view name, DType dtype, const Lengths& shape) const noexcept {
     const Result<Tensor> found = find(name);
     if (!found) return found;
     const Error error = found->expect(dtype, {shape.begin(), shape.size()});
@@ -145,8 +147,7 @@ class Reader {
 
   // Finds, checks and borrows in one call: reader.values<float>("fc/kernel", {784, 10}).
   template <class T>
-  Result<Span<const T>> values(std::string_view name,
-                               std::initializer_list<std::uint64_t> shape) const noexcept {
+  Result<Span<const T>> values(std::string_view name, const Lengths& shape) const noexcept {
     const Result<Tensor> found = find(name, DTypeOf<T>::value, shape);
     if (!found) return found.error();
     return found->values<T>();
