@@ -12,7 +12,7 @@ Length: TypeAlias = int | None
 Outputs: TypeAlias = tuple[ActivationShape, ...]
 
 
-class _MisfitError(Exception):
+class MisfitError(Exception):
     """A layer cannot take the shapes that it is given."""
 
 
@@ -38,8 +38,8 @@ def infer_shapes(
         else:
             given = [_output(known.get(name), index) for name, index in layer.inputs]
             try:
-                shapes = _outputs(layer, given)
-            except _MisfitError as error:
+                shapes = output_shapes(layer, given)
+            except MisfitError as error:
                 if problems is not None:
                     problems.append(f"layer {layer.name!r} cannot take {given}: {error}")
         known[layer.name] = shapes
@@ -72,7 +72,8 @@ def _output(shapes: Outputs | None, index: int) -> ActivationShape | None:
     return shapes[index] if shapes is not None and index < len(shapes) else None
 
 
-def _outputs(layer: Layer, given: list[ActivationShape | None]) -> Outputs | None:
+def output_shapes(layer: Layer, given: list[ActivationShape | None]) -> Outputs | None:
+    """For a layer of a known kind, with None for a shape that is unknown. Raises MisfitError."""
     kind, settings = layer.kind, layer.settings
     fewest, most = _INPUT_COUNTS.get(kind, (1, 1))
     _require(fewest <= len(given) <= (most or len(given)), "the number of inputs is wrong")
@@ -89,7 +90,7 @@ def _outputs(layer: Layer, given: list[ActivationShape | None]) -> Outputs | Non
 
 def _require(condition: object, problem: str) -> None:
     if not condition:
-        raise _MisfitError(problem)
+        raise MisfitError(problem)
 
 
 def _axis(axis: int, shape: ActivationShape) -> int:

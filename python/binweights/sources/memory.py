@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,10 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
     if isinstance(arrays, Mapping):
         items: Iterable[Any] = arrays.items()
     elif hasattr(arrays, "weights"):
-        items = _model_weights(arrays)
+        from .keras.live import read_model
+
+        read_model(source, arrays, lambda name, variable: _describe(source, (name, variable)))
+        return
     elif isinstance(arrays, Iterable) and not hasattr(arrays, "shape"):
         items = arrays
     else:
@@ -29,39 +32,13 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
         )
     tensors = map(lambda item: _describe(source, item), items)  # noqa: C417 - holds no last item.
     # A lazy mapping, like an iterator, makes each array on demand and may not fit in memory.
-    if isinstance(arrays, dict | list | tuple) or hasattr(arrays, "weights"):
+    if isinstance(arrays, dict | list | tuple):
         source.tensors = list(tensors)
     else:
         source.stream = tensors
 
 
-def _model_weights(model: Any) -> Iterator[tuple[str, Any]]:
-    """Name each variable "layer/weight", with nested layers as further folders."""
-    seen: set[int] = set()
-    taken: set[str] = set()
-
-    def walk(layer: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        for child in getattr(layer, "layers", ()):
-            yield from walk(child, f"{prefix}{child.name}/")
-        for variable in layer.weights:
-            if id(variable) in seen:
-                continue
-            seen.add(id(variable))
-            _, found, inner = f"/{_variable_name(variable)}".rpartition(f"/{layer.name}/")
-            name = base = prefix + (inner if found else inner.rpartition("/")[2])
-            number = 0
-            while name in taken:
-                number += 1
-                name = f"{base}_{number}"
-            taken.add(name)
-            yield name, variable
-
-    if not model.weights:
-        raise SourceError("the model has no weights yet. Build it, or call it on an input, first.")
-    return walk(model, "" if hasattr(model, "layers") else f"{model.name}/")
-
-
-def _variable_name(variable: Any) -> str:
+def variable_name(variable: Any) -> str:
     name: str = getattr(variable, "path", None) or variable.name
     return name.removesuffix(":0")
 
@@ -70,7 +47,7 @@ def _describe(source: Source, item: Any) -> Tensor:
     if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
         name, value = item
     elif hasattr(item, "assign") and hasattr(item, "name"):
-        name, value = _variable_name(item), item
+        name, value = variable_name(item), item
     else:
         found = f"the name {item[0]!r}" if isinstance(item, tuple) and item else type(item).__name__
         raise SourceError(

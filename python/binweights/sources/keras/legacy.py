@@ -1,0 +1,123 @@
+"""The HDF5 layout of Keras 0, 1 and 2, in which attributes list the layers and their weights."""
+
+from itertools import count
+
+import h5py
+import numpy as np
+
+from ...errors import damaged
+from ...tensor import Tensor
+from ..hdf5 import member
+from ..source import Source
+from .config import parse_version
+from .named import Array, Groups, array_of
+from .nodes import Dialect
+
+_OWN_WEIGHTS = "top_level_model_weights"
+
+
+def text_of(value: object) -> str | None:
+    """An attribute's text, decoded as the datasets' names are."""
+    if isinstance(value, str):
+        value = value.encode(errors="surrogateescape")
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else None
+
+
+def weights_root(root: h5py.Group) -> tuple[str, h5py.Group] | None:
+    """The prefix and group that hold the layers, if the file has this layout."""
+    for prefix in ("", "model_weights/"):
+        group = member(root, prefix)
+        if isinstance(group, h5py.Group) and any(
+            key in group.attrs for key in ("layer_names", "layer_names0", "nb_layers")
+        ):
+            return prefix, group
+    return None
+
+
+class LegacyFile:
+    def __init__(self, source: Source, root: h5py.Group, prefix: str, group: h5py.Group) -> None:
+        self._source = source
+        self._prefix = prefix
+        self._group = group
+        self._tensors = {tensor.source_name: tensor for tensor in source.tensors}
+        self._skipped = {skipped.source_name for skipped in source.skipped}
+        if "nb_layers" in group.attrs:
+            lists = self._numbered_lists()
+        else:
+            lists = [(name, self._weights(name)) for name in self._names(group, "layer_names")]
+        own = self._weights(_OWN_WEIGHTS) if member(group, _OWN_WEIGHTS) is not None else []
+
+        marks = {
+            key: text_of(group.attrs.get(key, root.attrs.get(key)))
+            for key in ("keras_version", "backend")
+        }
+        self.stated_version = parse_version(marks["keras_version"])
+        names = [name for _, weights in lists for name, _ in weights]
+        version = self.stated_version or ((2, 0) if any("/" in name for name in names) else (1, 0))
+        flipped: bool | None = marks["backend"] == "theano"
+        # Only TensorFlow ends the name of a variable with ":0".
+        if not marks["backend"] and version < (3, 0) and not any(n.endswith(":0") for n in names):
+            flipped = None
+        self.dialect = Dialect(version, flipped)
+        self.groups: Groups = [(name, self._arrays(weights)) for name, weights in lists]
+        self.own = self._arrays(own)
+
+    def rest(self) -> list[Tensor]:
+        """The datasets that no layer lists. Only a whole model has an optimizer beside it."""
+        return [
+            tensor._replace(state="optimizer state")
+            if self._prefix and name.startswith("optimizer_weights/")
+            else tensor
+            for name, tensor in self._tensors.items()
+        ]
+
+    def _arrays(self, weights: list[tuple[str, Tensor]]) -> list[Array]:
+        return [array_of(name, tensor, self.dialect) for name, tensor in weights]
+
+    def _numbered_lists(self) -> list[tuple[str, list[tuple[str, Tensor]]]]:
+        lists = []
+        for index in range(self._number(self._group, "nb_layers")):
+            layer = f"layer_{index}"
+            names = (f"param_{n}" for n in range(self._number(self._layer(layer), "nb_params")))
+            lists.append((layer, [x for name in names for x in self._take(layer, name)]))
+        return lists
+
+    def _number(self, group: h5py.Group, key: str) -> int:
+        value = group.attrs.get(key)
+        if not isinstance(value, np.integer) or value < 0:
+            raise damaged(self._source.path, f"{key} of {group.name!r} is not a count")
+        self._source.check_count(int(value))
+        return int(value)
+
+    def _layer(self, name: str) -> h5py.Group:
+        group = member(self._group, name)
+        if not isinstance(group, h5py.Group):
+            raise damaged(self._source.path, f"the layer {name!r} is listed, but is not there")
+        return group
+
+    def _weights(self, layer: str) -> list[tuple[str, Tensor]]:
+        names = self._names(self._layer(layer), "weight_names")
+        return [found for name in names for found in self._take(layer, name)]
+
+    def _take(self, layer: str, name: str) -> list[tuple[str, Tensor]]:
+        path = "/".join(filter(None, f"{self._prefix}{layer}/{name}".split("/")))
+        if path in self._tensors:
+            return [(name, self._tensors.pop(path))]
+        if path in self._skipped:  # Such as a vocabulary. The summary counts it.
+            return []
+        raise damaged(self._source.path, f"the weight {path!r} is listed, but is not there")
+
+    def _names(self, group: h5py.Group, key: str) -> list[str]:
+        """A list of names. Keras splits a long one over the attributes key0, key1 and so on."""
+        attributes = group.attrs
+        parts = [attributes.get(key)]
+        if parts[0] is None:
+            parts = []
+            for index in count():
+                if f"{key}{index}" not in attributes:
+                    break
+                parts.append(attributes[f"{key}{index}"])
+        names = [text_of(name) for part in parts for name in np.ravel(part).tolist()]
+        if not all(names):
+            raise damaged(self._source.path, f"{key} of {group.name!r} is not a list of names")
+        return list(filter(None, names))

@@ -1,0 +1,60 @@
+"""Reads a Keras HDF5 file whose datasets are already listed in the source."""
+
+from collections.abc import Sequence
+
+import h5py
+
+from ...errors import OptionError
+from ..source import MAX_DEPTH, Source, SourceOptions
+from .config import version_of
+from .describe import choose_config, describe
+from .legacy import LegacyFile, text_of, weights_root
+from .named import attach_groups, loose_weights, unconfigured
+from .nodes import Dialect, Node
+from .numbered import NumberedFile, is_numbered
+
+
+def interpret(source: Source, root: h5py.Group, options: SourceOptions) -> None:
+    """Leaves the source as it is if Keras did not write the file."""
+    if options.get("verbatim"):
+        return
+    if found := weights_root(root):
+        source.format = "Keras HDF5"
+        _read_legacy(source, root, LegacyFile(source, root, *found), options)
+    elif is_numbered(root, source.tensors):
+        source.format = "Keras weights"
+        read_numbered(source, [root], options)
+    elif options.get("config") is not None:
+        raise OptionError(f"{source.path}: Keras did not write this file, so leave out --config.")
+
+
+def _read_legacy(
+    source: Source, root: h5py.Group, file: LegacyFile, options: SourceOptions
+) -> None:
+    config = choose_config(source, text_of(root.attrs.get("model_config")), options)
+    dialect, strays = file.dialect, []
+    if config:
+        model = config.model
+        strays = attach_groups(model, file.groups, dialect)
+    else:
+        model = Node("model", children=[unconfigured(*group, dialect) for group in file.groups])
+    model.weights = loose_weights(model.name, file.own, dialect)
+    describe(source, model, dialect, config, strays, file.rest())
+
+
+def read_numbered(
+    source: Source,
+    roots: Sequence[h5py.Group],
+    options: SourceOptions,
+    own_config: bytes | None = None,
+    version: tuple[int, int] | None = None,
+) -> None:
+    file = NumberedFile(roots, source.tensors, MAX_DEPTH)
+    config = choose_config(source, own_config, options)
+    dialect = Dialect(max(version or (version_of(config.model) if config else (3, 0)), (2, 12)))
+    if config:
+        describe(
+            source, config.model, dialect, config, file.attach(config.model, dialect), file.rest
+        )
+    else:
+        describe(source, file.unconfigured(dialect), dialect, None, (), file.rest)
