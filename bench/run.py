@@ -6,12 +6,8 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
+import page
 from harness import Result, Row, all_rows, measure
-
-HEADER = (
-    "| Job | Timed | binweights | Fastest peer | Floor | Ratio | Target |\n"
-    "| --- | --- | --- | --- | --- | --- | --- |"
-)
 
 
 def duration(seconds: float) -> str:
@@ -43,6 +39,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=["*"], help=f"globs over: {', '.join(rows)}")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     parser.add_argument("--only", action="append", default=[], help="run just these peers")
     parser.add_argument(
         "--folder",
@@ -52,13 +49,17 @@ def main() -> int:
     )
     arguments = parser.parse_args()
     only = ["binweights", *arguments.only] if arguments.only else []
-    print(HEADER)
+    print(page.HEADER)
+    lines = []
     all_met = True
     for row in rows.values():
         if any(fnmatch(row.name, pattern) for pattern in arguments.rows):
             line, met = table_line(row, measure(row, arguments.folder, arguments.runs, only))
             print(line, flush=True)
+            lines.append(line)
             all_met &= met
+    if arguments.write:
+        page.update([row.title for row in rows.values()], lines)
     return 0 if all_met else 1
 
 

@@ -1,2 +1,4 @@
+export PYTEST_ADDOPTS="-n $(nproc) --dist worksteal"
+pip uninstall -qy binweights 2>/dev/null
 # The README's test command.
-pip install -q ".[test]" && pytest -n 2
+pip install ".[test]" && pytest
