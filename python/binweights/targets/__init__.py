@@ -5,14 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Protocol, TypedDict
+from typing import Any, Protocol, TypedDict
 
 from .. import options as check
 from ..errors import OptionError
+from ..tensor import Tensor
 from .job import Job
 
-TARGETS = ("bin",)  # Each is a module here, with a class Writer.
-_BY_SUFFIX = {".bin": "bin"}
+# Each is a module here, with a class Writer.
+TARGETS = ("bin", "raw", "safetensors", "gguf", "mindspore", "tensorflow")
+_BY_SUFFIX = {".bin": "bin", ".safetensors": "safetensors", ".gguf": "gguf"}
+# The options that only some targets can honour.
+_TAKEN_BY = {
+    "align": ("bin", "gguf"),
+    "metadata": ("bin", "safetensors", "gguf"),
+    "self_test": ("bin",),
+    "save_step": ("tensorflow",),
+    "keep": ("tensorflow",),
+}
 
 __all__ = ["TARGETS", "Job", "Target", "TargetOptions", "find_target"]
 
@@ -21,24 +31,41 @@ class TargetOptions(TypedDict, total=False):
     to: str | None
     align: int | None
     metadata: Mapping[str, str] | None
+    save_step: int | None
+    keep: int | None
 
 
 class Target(Protocol):
     def __init__(self, options: TargetOptions) -> None:
         """Check the options, before the source is opened."""
 
+    def check(self, tensors: list[Tensor], path: str) -> None:
+        """Refuse, in one error, all that the format cannot hold. `write` does this too."""
+
     def write(self, job: Job) -> None:
         """Create the files through job.outputs, fill them and commit them."""
 
 
 def find_target(path: str, options: TargetOptions) -> Target:
-    name = options.get("to") or _BY_SUFFIX.get(os.path.splitext(path)[1].lower())
-    if name is None:
-        raise OptionError(
-            f"{path}: the name does not say which format to write. "
-            f"End it in {' or '.join(_BY_SUFFIX)}, or add --to."
-        )
-    target: Target = import_module(f".{check.choice('to', name, TARGETS)}", __name__).Writer(
-        options
-    )
+    name = check.choice("to", options.get("to") or _by_suffix(path), TARGETS)
+    given: Mapping[str, Any] = options
+    for option, takers in _TAKEN_BY.items():
+        value = given.get(option)
+        if name not in takers and value is not None and value is not False and value != {}:
+            raise OptionError(
+                f"{path}: {check.flag(option)} does not apply to the {name} target, "
+                f"only to {', '.join(takers)}. Leave it out, or choose another target."
+            )
+    target: Target = import_module(f".{name}", __name__).Writer(options)
     return target
+
+
+def _by_suffix(path: str) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if suffix == ".ckpt":
+        advice = "Add --to mindspore or --to tensorflow."
+    else:
+        advice = f"End it in {', '.join(_BY_SUFFIX)}, or add --to {'|'.join(TARGETS)}."
+    raise OptionError(f"{path}: the name does not say which format to write. {advice}")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .. import options as check
+from .._core import MAX_ALIGNMENT
 from ..atomic import Outputs
 from ..engine import Engine
 from ..errors import OptionError
@@ -36,3 +37,10 @@ def checked_metadata(value: object) -> dict[str, str]:
         if problem := text_problem(text) if isinstance(text, str) else "is not a string":
             raise OptionError(f"--metadata: the value of {key!r} {problem}. Give it as text.")
     return metadata
+
+
+def checked_alignment(value: object, default: int, least: int = 1) -> int:
+    align = check.integer("align", default if value is None else value, least, MAX_ALIGNMENT)
+    if align & (align - 1):
+        raise OptionError(f"--align must be a power of two, such as 16 or 64, not {align}.")
+    return align
