@@ -48,12 +48,12 @@ def _reader(file: File) -> str | None:
         return _zip_reader(file)
     if head.startswith(_HDF5):
         return "hdf5"
-    if is_table(file):
-        return "tf_checkpoint"
     if head[4:9] == b"\0\0\0\0{":
         return "safetensors"
     if head[124:128] in (b"\0\1IM", b"\1\0MI"):
         return "mat5"
+    if is_table(file):
+        return "tf_checkpoint"
     if reader := _protobuf_reader(head):
         return reader
     if _is_mat4(head):

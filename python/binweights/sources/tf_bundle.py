@@ -1,6 +1,7 @@
 """TensorFlow's V2 checkpoints: an .index table and one or more .data shards."""
 
 import os
+from math import prod
 from typing import Any
 
 from .._core import crc32c
@@ -10,6 +11,7 @@ from ..tensor import Tensor, stored
 from . import tf_table
 from .source import Source
 from .tf_schema import MESSAGES, NOT_NUMERIC, box_of, check_version, dtype_of, shape_of
+from .tf_training import is_slot_name
 from .wire import Window
 
 
@@ -33,8 +35,10 @@ def describe(source: Source, index: File, wanted: str) -> tuple[File, int, int, 
             source.skip(name, NOT_NUMERIC[entry.dtype])
             if name == wanted:
                 found = bundle.shard(entry.shard_id), entry.offset, entry.size, entry.crc32c
+        elif entry.slices:
+            bundle.add_sliced(name, entry)
         else:
-            source.add(bundle.sliced(name, entry) if entry.slices else bundle.whole(name, entry))
+            source.add(bundle.whole(name, entry))
     return found
 
 
@@ -70,7 +74,7 @@ class _Bundle:
         checksum = (offset, size, tf_table.unmask(entry.crc32c))
         return stored(name, dtype, shape, shard, offset, None, self._big_endian, checksum)
 
-    def sliced(self, name: str, entry: Any) -> Tensor:
+    def add_sliced(self, name: str, entry: Any) -> None:
         from .pieces import from_slices
 
         path = self._index.path
@@ -82,7 +86,11 @@ class _Bundle:
             if own is None or own.dtype != entry.dtype or shape_of(own.shape) != box:
                 raise damaged(path, f"the slice of {name!r} at {list(start)} is missing")
             views.append(self.whole(name, own).views[0]._replace(start=start))
-        return from_slices(self._source, name, dtype, shape, views)
+        # Inside a scope, TensorFlow 1 misnames the slots of a partitioned variable, part by part.
+        if is_slot_name(name) and sum(prod(view.shape) for view in views) < prod(shape):
+            self._source.skip(name, "incomplete optimizer state")
+        else:
+            self._source.add(from_slices(self._source, name, dtype, shape, views))
 
     def shard(self, number: int) -> File:
         if number in self._shards:

@@ -34,7 +34,7 @@ _INPUT_ROLES: dict[str, dict[int, str]] = {
 }
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 # Freezing in TensorFlow 2 names a weight after the operation that reads it.
-_FROZEN_NAME = re.compile(r"(.+)/[^/]+/ReadVariableOp(_\d+)?(/resource)?")
+_FROZEN_NAME = re.compile(r"(.+)/ReadVariableOp(_\d+)?(/resource)?")
 _NAME, _OPERATION, _INPUT, _ATTRIBUTE = map(nested, (1, 2, 3, 5))
 
 
@@ -157,7 +157,10 @@ def _renamed(tensors: list[Tensor]) -> list[Tensor]:
         if not (match and tensor.role):
             return tensor.name
         word = tensor.role.rpartition("_")[2]
-        return f"{match[1]}/{'moving_' * (word in ('mean', 'variance'))}{word}"
+        if word in ("gamma", "beta"):  # The layer reads these itself.
+            return f"{match[1]}/{word}"
+        layer, slash, _ = match[1].rpartition("/")
+        return f"{layer}{slash}{'moving_' * (word in ('mean', 'variance'))}{word}"
 
     names = [readable(tensor) for tensor in tensors]
     uses = Counter(names)

@@ -23,6 +23,10 @@ _KERAS_SCOPE = re.compile(rf"((?:.*?/)??(?:{_OPTIMIZERS})(?:_\d+)?)/(.*)")
 _COUNTER = re.compile(r"(beta[12]_power|global_step)(_\d+)?")
 
 
+def is_slot_name(name: str) -> bool:
+    return _SLOT.fullmatch(name.rpartition("/")[2]) is not None
+
+
 def mark_slots(source: Source) -> Averages:
     """Mark what is named as a slot of a variable that exists and has the same shape."""
     tensors = source.tensors
