@@ -1,4 +1,4 @@
-"""Inflates a stream in bounded pieces."""
+"""Inflates zlib streams, in bounded pieces and with their checksums verified."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _PIECE_BYTES = 1 << 20
 
 
 def inflate(file: File, offset: int, size: int, what: str) -> Iterator[bytes]:
-    """The content of the zlib stream in a range of `file`, with its checksum verified."""
+    """The content of the stream in a range of `file`."""
     stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
     end = offset + size
     while not stream.eof:
@@ -21,7 +21,22 @@ def inflate(file: File, offset: int, size: int, what: str) -> Iterator[bytes]:
                 raise damaged(file.path, f"the compressed data of {what} ends early")
             data = file.read(offset, min(_PIECE_BYTES, end - offset), what)
             offset += len(data)
-        try:
-            yield stream.decompress(data, 2 * _PIECE_BYTES)
-        except igzip_lib.IsalError as error:  # type: ignore[misc]
-            raise damaged(file.path, f"{what} cannot be inflated ({error})") from None
+        yield _feed(stream, data, 2 * _PIECE_BYTES, file.path, what)
+
+
+def inflate_whole(data: bytes, size: int, path: str, what: str) -> bytes:
+    """The content of a small stream, which must come to exactly `size` bytes."""
+    stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
+    content = _feed(stream, data, size + 1, path, what)
+    if len(content) != size or not stream.eof:
+        raise damaged(path, f"{what} does not have the size that it declares")
+    return content
+
+
+def _feed(
+    stream: igzip_lib.IgzipDecompressor, data: bytes, most: int, path: str, what: str
+) -> bytes:
+    try:
+        return stream.decompress(data, most)
+    except igzip_lib.IsalError as error:  # type: ignore[misc]
+        raise damaged(path, f"{what} cannot be inflated ({error})") from None

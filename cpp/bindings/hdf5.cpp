@@ -1,0 +1,38 @@
+#include "../core/hdf5_filters.hpp"
+#include "translate.hpp"
+
+namespace binweights::bindings {
+namespace {
+
+const std::uint8_t* start_of(std::string_view data) {
+  return reinterpret_cast<const std::uint8_t*>(data.data());
+}
+
+py::bytes unshuffle(const py::bytes& planes, std::size_t width) {
+  const std::string_view data = planes;
+  if (width == 0 || data.size() % width != 0) throw py::value_error("the values are not whole");
+  py::bytes values(nullptr, data.size());
+  auto* into = reinterpret_cast<std::uint8_t*>(PyBytes_AsString(values.ptr()));
+  {
+    const py::gil_scoped_release no_gil;
+    core::unshuffle(start_of(data), into, data.size() / width, width);
+  }
+  return values;
+}
+
+std::uint32_t fletcher32(const py::bytes& piece, std::uint32_t previous) {
+  const std::string_view data = piece;
+  const py::gil_scoped_release no_gil;
+  return core::fletcher32(start_of(data), data.size(), previous);
+}
+
+void define(py::module_& parent) {
+  py::module_ module = parent.def_submodule("hdf5");
+  module.def("unshuffle", unshuffle);
+  module.def("fletcher32", fletcher32);
+}
+
+const Topic kTopic(define);
+
+}  // namespace
+}  // namespace binweights::bindings

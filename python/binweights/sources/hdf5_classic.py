@@ -1,0 +1,116 @@
+"""A shortcut through HDF5's original structures, which h5py and Keras write by default.
+
+Asking the library about an object costs ten times as much as reading its header. Only the usual
+forms are read here. All others, and damage, are left for the library to judge.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from struct import Struct
+from struct import error as StructError
+from typing import NamedTuple
+
+from ..errors import SourceError
+from .hdf5_file import Hdf5File, Link, is_name
+
+_SPACE, _LINK_INFO, _TYPE, _EXTERNAL, _LAYOUT, _FILTERS, _MORE, _TABLE = 1, 2, 3, 7, 8, 11, 16, 17
+_SOFT_LINK = 2
+_MAX_BYTES = 32 << 20  # Of a group's names, or of an object's header.
+_MAX_LEVEL = 8
+
+_HEADER = Struct("<BxHxxxxI").unpack_from  # Version, messages, bytes.
+_MESSAGE = Struct("<HH").unpack_from  # Type, bytes.
+_PAIR = Struct("<8xQQ").unpack_from  # The body of a message that holds two numbers.
+_STORAGE = Struct("<8x2sQQ").unpack_from  # Version and class, address, bytes.
+_HEAP = Struct("<5s3xQ8xQ").unpack  # Signature and version, bytes, address.
+_NODE = Struct("<5sBH").unpack  # Signature and kind, level, entries.
+_CHILDREN = Struct("<8xQ").iter_unpack
+_ENTRIES = Struct("<QQI20x").iter_unpack  # Name, address, kind.
+
+
+class Contiguous(NamedTuple):
+    """A dataset in one piece. Those with the same `form` have the same type and shape."""
+
+    form: bytes
+    offset: int
+    size: int
+
+
+class _UnusualError(Exception):
+    pass
+
+
+class Shortcut:
+    def __init__(self, hdf5: Hdf5File) -> None:
+        self._file = hdf5.file
+        self._base = hdf5.base
+        self._usable = hdf5.root.id.get_create_plist().get_sizes() == (8, 8)
+
+    def look(self, address: int) -> list[Link] | Contiguous | None:
+        """A group's links in the order of their names, a dataset, or None for anything else."""
+        if not self._usable:
+            return None
+        try:
+            messages = self._messages(address)
+            if _TABLE in messages and _LINK_INFO not in messages:
+                return self._links(*_PAIR(messages[_TABLE]))
+            kind, start, size = _STORAGE(messages[_LAYOUT])
+            if kind == b"\3\1" and _EXTERNAL not in messages and _FILTERS not in messages:
+                return Contiguous(messages[_TYPE] + messages[_SPACE], self._base + start, size)
+        except (_UnusualError, SourceError, StructError, KeyError, ValueError):
+            pass
+        return None
+
+    def _read(self, address: int, size: int) -> bytes:
+        if size > _MAX_BYTES:
+            raise _UnusualError
+        return self._file.read(self._base + address, size)
+
+    def _messages(self, address: int) -> dict[int, bytes]:
+        version, count, size = _HEADER(self._read(address, 16))
+        if version != 1:
+            raise _UnusualError
+        messages: dict[int, bytes] = {}
+        blocks = [(address + 16, size)]
+        for start, size in blocks:
+            block, position = self._read(start, size), 0
+            while position < size:
+                kind, length = _MESSAGE(block, position)
+                message = block[position : (position := position + 8 + length)]
+                count -= 1
+                if count < 0 or position > size:
+                    raise _UnusualError
+                if kind == _MORE:
+                    blocks.append(_PAIR(message))
+                messages.setdefault(kind, message)
+        return messages
+
+    def _links(self, tree: int, heap: int) -> list[Link]:
+        signature, size, start = _HEAP(self._read(heap, 32))
+        if signature != b"HEAP\0":
+            raise _UnusualError
+        names = self._read(start, size)
+        links: list[Link] = []
+        previous = b""
+        for leaf in self._leaves(tree, _MAX_LEVEL):
+            signature, _, count = _NODE(self._read(leaf, 8))
+            if signature != b"SNOD\1" or count == 0:
+                raise _UnusualError
+            for position, address, kind in _ENTRIES(self._read(leaf + 8, 40 * count)):
+                name = names[position : names.index(0, position)]
+                if name <= previous or kind > _SOFT_LINK or not is_name(name):
+                    raise _UnusualError
+                links.append((name, None if kind == _SOFT_LINK else address))
+                previous = name
+        return links
+
+    def _leaves(self, node: int, most: int) -> Iterator[int]:
+        signature, level, count = _NODE(self._read(node, 8))
+        if signature != b"TREE\0" or level > most or (count == 0 and most < _MAX_LEVEL):
+            raise _UnusualError
+        for (child,) in _CHILDREN(self._read(node + 24, 16 * count)):
+            if level:
+                yield from self._leaves(child, level - 1)
+            else:
+                yield child
