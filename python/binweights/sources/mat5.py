@@ -8,14 +8,16 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from ..dtypes import ITEM_SIZE, to_numpy
-from ..errors import SourceError, damaged
+from ..dtypes import ITEM_SIZE
+from ..errors import damaged
 from ..files import File
-from ..tensor import Array, Shape, Tensor, View, column_major
+from ..tensor import Shape, Skipped, Tensor
+from .expansion import Expansion, Place, Store
+from .matlab import Numbers, Tree, Value, decode_name
 from .source import Source, SourceOptions
 
 _MATRIX, _COMPRESSED = 14, 15
-_CELL, _STRUCT, _OBJECT, _OPAQUE = 1, 2, 3, 17
+_CELL, _STRUCT, _OBJECT, _CHAR, _OPAQUE = 1, 2, 3, 4, 17
 _LOGICAL, _COMPLEX = 0x200, 0x800
 # fmt: off
 _STORAGE = {1: "int8", 2: "uint8", 3: "int16", 4: "uint16", 5: "int32", 6: "uint32",
@@ -23,9 +25,11 @@ _STORAGE = {1: "int8", 2: "uint8", 3: "int16", 4: "uint16", 5: "int32", 6: "uint
 _CLASSES = {6: "float64", 7: "float32", 8: "int8", 9: "uint8", 10: "int16", 11: "uint16",
             12: "int32", 13: "uint32", 14: "int64", 15: "uint64"}
 # fmt: on
-_NOT_NUMERIC = {4: "text", 5: "sparse matrix", 16: "function", _OPAQUE: "object"}
+_ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16-{}", 17: "utf-16-{}", 18: "utf-32-{}"}
+_NOT_NUMERIC = {5: "sparse matrix", 16: "function", _OPAQUE: "object"}
 _MAX_HEADER_BYTES = 1 << 20  # Of a name, a list of dimensions or a list of fields.
-_COMPLEX_PIECE = 1 << 17
+_BLOCK_BYTES = 4096  # Headers are read this much at a time.
+_THREAD_BYTES = 1 << 20  # A compressed variable of this size is worth a thread.
 
 
 class _Element(NamedTuple):
@@ -37,142 +41,148 @@ class _Element(NamedTuple):
 def read(source: Source, file: File, options: SourceOptions) -> None:
     source.format = "MATLAB v5"
     order = "<" if file.read(126, 2) == b"IM" else ">"
-    walker = _Walker(source, file, order)
+    tree = Tree(source)
+    walker = _Walker(tree, file, order)
+    elements: list[_Element] = []
     for element in walker.elements(_Element(0, 128, file.size - 128)):
-        if element.kind == _COMPRESSED:
-            inflated, start = source.spool.append(_inflate(file, element, order), file.path)
-            inner = _Walker(source, inflated, order)
-            inner.matrix(next(inner.elements(_Element(0, start, inflated.size - start))), None, 0)
+        source.check_count(len(elements))
+        if element.kind not in (_MATRIX, _COMPRESSED):
+            raise damaged(file.path, f"there is no variable at byte {element.offset - 8:,}")
+        elements.append(element)
+    compressed = [element for element in elements if element.kind == _COMPRESSED]
+    places = _inflate_all(source, file, compressed, order) if compressed else {}
+    for element in elements:
+        if element.kind == _MATRIX:
+            walker.variable(element)
         else:
-            walker.matrix(element, None, 0)
-    source.sort()
+            inflated, start = places[element]
+            inner = _Walker(tree, inflated, order)
+            inner.variable(next(inner.elements(_Element(0, start, inflated.size - start))))
+    tree.finish(options)
 
 
-def _inflate(file: File, element: _Element, order: str) -> Iterator[bytes]:
-    """One variable, which must come to exactly the size that its own tag declares."""
+def _inflate_all(
+    source: Source, file: File, elements: list[_Element], order: str
+) -> dict[_Element, Place]:
     from .inflate import inflate
 
-    what = f"the variable at byte {element.offset - 8:,}"
-    head = b""
-    size = declared = 0
-    for piece in inflate(file, element.offset, element.size, what):
-        size += len(piece)
-        head += piece[: 8 - len(head)]
-        declared = 8 + (struct.unpack(f"{order}II", head)[1] if len(head) == 8 else 0)
-        if size > declared + 7:
-            break
-        yield piece
-    if not 8 <= declared <= size <= declared + 7:
-        raise damaged(file.path, f"{what} does not have the size that it declares")
+    source.format = "MATLAB v7"
+    expansion = Expansion(source, file.size)
+
+    def pieces(element: _Element) -> Iterator[bytes]:
+        """One variable, which must come to exactly the size that its own tag declares."""
+        what = f"the variable at byte {element.offset - 8:,}"
+        head = b""
+        size = declared = 0
+        for piece in inflate(file, element.offset, element.size, what):
+            size += len(piece)
+            if not declared and len(head := head + piece[:8]) >= 8:
+                declared = 8 + struct.unpack_from(f"{order}II", head)[1]
+                expansion.claim(declared, what)
+            if size > declared + 7:
+                break
+            yield piece
+        if not 8 <= declared <= size <= declared + 7:
+            raise damaged(file.path, f"{what} does not have the size that it declares")
+
+    def job(element: _Element, store: Store) -> Place:
+        return store(pieces(element))
+
+    large = [element for element in elements if element.size >= _THREAD_BYTES]
+    places = dict(zip(large, expansion.run([partial(job, e) for e in large]), strict=True))
+    return {e: places.get(e) or source.spool.append(pieces(e), file.path) for e in elements}
 
 
 class _Walker:
-    def __init__(self, source: Source, file: File, order: str) -> None:
-        self._source = source
+    def __init__(self, tree: Tree, file: File, order: str) -> None:
+        self._tree = tree
         self._file = file
         self._order = order
         self._tag = struct.Struct(f"{order}II").unpack
+        self._block = b""
+        self._block_start = 0
 
     def elements(self, parent: _Element) -> Iterator[_Element]:
         offset, end = parent.offset, parent.offset + parent.size
         while offset < end:
-            kind, size = self._tag(self._file.read(offset, 8, "an element"))
+            kind, size = self._tag(self._read(offset, 8))
             if kind >> 16:  # Up to four bytes share their tag.
-                element, step = _Element(kind & 0xFFFF, offset + 4, kind >> 16), 8
+                kind, start, size, step = kind & 0xFFFF, offset + 4, kind >> 16, 8
             else:
-                element = _Element(kind, offset + 8, size)
-                step = 8 + size + (0 if kind == _COMPRESSED else -size % 8)
-            self._file.require(element.offset, element.size, "a variable")
-            if element.offset + element.size > min(end, offset + step):
-                raise damaged(self._file.path, "an element is larger than what holds it")
-            yield element
+                start, step = offset + 8, 8 + size + (0 if kind == _COMPRESSED else -size % 8)
             offset += step
+            if start + size > end or start + size > offset:
+                self._file.require(start, size, "a variable")
+                raise damaged(self._file.path, "an element is larger than what holds it")
+            yield _Element(kind, start, size)
 
-    def matrix(self, element: _Element, name: str | None, depth: int) -> None:
-        """Describe an array and all within it. A top-level one, with no `name`, names itself."""
+    def variable(self, element: _Element) -> None:
+        if element.size:
+            parts = self._parts(element)
+            flags, shape, name = self._header(parts)
+            if name:  # The one without holds the private data of objects and function handles.
+                self._tree.define(name, self._content(name, flags, shape, parts, 0))
+
+    def _child(self, siblings: Iterator[_Element], depth: int, name: str) -> Value:
+        element = self._next(siblings)
+        parts = self._parts(element)
+        if element.size == 0:
+            return Tensor(name, name, "float64", (0, 0), ())
+        flags, shape, _ = self._header(parts)
+        return self._content(name, flags, shape, parts, depth)
+
+    def _parts(self, element: _Element) -> Iterator[_Element]:
         if element.kind != _MATRIX:
             raise damaged(self._file.path, f"an element of type {element.kind} stands for an array")
-        if element.size == 0:
-            if name is not None:
-                self._source.add(Tensor(name, name, "float64", (0, 0), ()))
-            return
-        parts = self.elements(element)
-        flags = (self._integers(parts, "I") or (0,))[0]
-        kind = flags & 0xFF
-        shape = () if kind == _OPAQUE else self._integers(parts, "i")
-        own_name = self._bytes(parts).decode(errors="backslashreplace")
-        if name is None and not own_name:
-            return  # The private data of objects and function handles.
-        name = own_name if name is None else name
-        self._source.check_depth(name, depth)
+        return self.elements(element)
+
+    def _header(self, parts: Iterator[_Element]) -> tuple[int, Shape, str]:
+        flags = (self._integers(parts) or (0,))[0]
+        shape = () if flags & 0xFF == _OPAQUE else self._integers(parts)
+        return flags, shape, decode_name(self._bytes(parts))
+
+    def _content(
+        self, name: str, flags: int, shape: Shape, parts: Iterator[_Element], depth: int
+    ) -> Value:
+        kind, tree = flags & 0xFF, self._tree
         if kind in _NOT_NUMERIC:
-            self._source.skip(name, _NOT_NUMERIC[kind])
-        elif kind in _CLASSES:
-            self._source.add(self._numbers(name, flags, shape, parts))
-        elif kind in (_CELL, _STRUCT, _OBJECT):
-            children = self._children(name, kind, self._source.check_shape(name, shape), parts)
-            for child in children:
-                self.matrix(self._next(parts), child, depth + 1)
-            if not children:
-                self._source.skip(name, "empty")
+            return Skipped(name, _NOT_NUMERIC[kind])
+        count = tree.source.check_shape(name, shape)
+        child = partial(self._child, parts, depth + 1)
+        value: Value
+        if kind in _CLASSES:
+            dtype = "bool" if flags & _LOGICAL else _CLASSES[kind]
+            real = self._numbers(name, shape, parts)
+            imaginary = self._numbers(name, shape, parts) if flags & _COMPLEX else None
+            value = tree.numbers(name, dtype, shape, real, imaginary)
+        elif kind == _CHAR:
+            data = next(parts, _Element(0, 0, 0))
+            value = tree.text(name, (*shape, 1)[0], data.size, partial(self._characters, data))
+        elif kind == _CELL:
+            value = tree.cell(name, count, depth, child)
+        elif kind in (_STRUCT, _OBJECT):
+            if kind == _OBJECT:
+                self._bytes(parts)  # Its class name; the rest is a struct.
+            width = max((*self._integers(parts), 1))
+            block = self._bytes(parts)
+            fields = [decode_name(block[i : i + width]) for i in range(0, len(block), width)]
+            value = tree.struct(name, count, fields, depth, child)
         else:
             raise damaged(self._file.path, f"{name!r} has the unknown class {kind}")
+        if next(parts, None) is not None:
+            raise damaged(self._file.path, f"{name!r} holds more than its header says")
+        return value
 
-    def _children(self, name: str, kind: int, count: int, parts: Iterator[_Element]) -> list[str]:
-        if kind == _CELL:
-            self._source.check_count(count)
-            return [f"{name}/{i}" for i in range(count)]
-        if kind == _OBJECT:
-            self._bytes(parts)  # Its class name; the rest is a struct.
-        width = max((*self._integers(parts, "i"), 1))
-        block = self._bytes(parts)
-        fields = [
-            block[i : i + width].partition(b"\0")[0].decode(errors="backslashreplace")
-            for i in range(0, len(block), width)
-        ]
-        self._source.check_count(count * len(fields))
-        if count == 1 or not fields:
-            return [f"{name}/{field}" for field in fields]
-        return [f"{name}/{i}/{field}" for i in range(count) for field in fields]
-
-    def _numbers(self, name: str, flags: int, shape: Shape, parts: Iterator[_Element]) -> Tensor:
-        dtype = "bool" if flags & _LOGICAL else _CLASSES[flags & 0xFF]
-        if self._source.check_shape(name, shape) == 0 and not flags & _COMPLEX:
-            return Tensor(name, name, dtype, shape, ())
-        real = self._view(name, shape, self._next(parts))
-        if not flags & _COMPLEX:
-            return Tensor(name, name, dtype, shape, (real,))
-        if dtype in ("int64", "uint64"):
-            raise SourceError(
-                f"{self._file.path}: no dtype holds the complex {dtype} values of {name!r}. "
-                "Save its real and imaginary parts separately."
-            )
-        imaginary = self._view(name, shape, self._next(parts))
-        dtype = "complex64" if dtype == "float32" else "complex128"
-        count = prod(shape)
-        join = partial(self._interleave, real, imaginary, dtype)
-        pieces = (join(i, min(_COMPLEX_PIECE, count - i)) for i in range(0, count, _COMPLEX_PIECE))
-        file, offset = self._source.spool.append((p.data for p in pieces), self._file.path)
-        view = View(file, offset, dtype, real.start, shape, column_major(shape, dtype))
-        return Tensor(name, name, dtype, shape, (view,))
-
-    def _interleave(self, real: View, imaginary: View, dtype: str, first: int, count: int) -> Array:
-        import numpy as np
-
-        values = np.empty(count, to_numpy(dtype))
-        for view, half in ((real, values.real), (imaginary, values.imag)):
-            stored = to_numpy(view.dtype).newbyteorder(">" if view.big_endian else "<")
-            data = self._file.read(view.offset + first * stored.itemsize, count * stored.itemsize)
-            half[:] = np.frombuffer(data, stored)
-        return values.view(np.uint8)
-
-    def _view(self, name: str, shape: Shape, data: _Element) -> View:
+    def _numbers(self, name: str, shape: Shape, parts: Iterator[_Element]) -> Numbers:
+        data = next(parts, _Element(2, 0, 0))  # An empty array may have none.
         dtype = _STORAGE.get(data.kind)
         if dtype is None or data.size != prod(shape) * ITEM_SIZE[dtype]:
             raise damaged(self._file.path, f"the data of {name!r} does not fit {list(shape)}")
-        strides = column_major(shape, dtype)
-        start = (0,) * len(shape)
-        return View(self._file, data.offset, dtype, start, shape, strides, self._order == ">")
+        return Numbers(self._file, data.offset, dtype, self._order == ">")
+
+    def _characters(self, data: _Element) -> str:
+        encoding = _ENCODINGS.get(data.kind, "utf-8").format("le" if self._order == "<" else "be")
+        return self._read(data.offset, data.size).decode(encoding, "replace")
 
     def _next(self, parts: Iterator[_Element]) -> _Element:
         element = next(parts, None)
@@ -181,11 +191,19 @@ class _Walker:
         return element
 
     def _bytes(self, parts: Iterator[_Element]) -> bytes:
-        element = self._next(parts)
-        if element.size > _MAX_HEADER_BYTES:
-            raise self._source.too_large("an array's header has too many bytes", _MAX_HEADER_BYTES)
-        return self._file.read(element.offset, element.size)
+        _, offset, size = self._next(parts)
+        if size > _MAX_HEADER_BYTES:
+            raise self._tree.source.too_large("an array's header is too long", _MAX_HEADER_BYTES)
+        return self._read(offset, size)
 
-    def _integers(self, parts: Iterator[_Element], code: str) -> tuple[int, ...]:
+    def _integers(self, parts: Iterator[_Element]) -> tuple[int, ...]:
         data = self._bytes(parts)
-        return struct.unpack_from(f"{self._order}{len(data) // 4}{code}", data)
+        return struct.unpack_from(f"{self._order}{len(data) // 4}i", data)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        start = offset - self._block_start
+        if start < 0 or start + size > len(self._block):
+            ahead = max(size, min(_BLOCK_BYTES, self._file.size - offset))
+            self._block = self._file.read(offset, ahead, "a variable")
+            self._block_start, start = offset, 0
+        return self._block[start : start + size]
