@@ -42,7 +42,9 @@ def test_json_with_statistics(cli, prefix):
     listing = json.loads(text, parse_constant=pytest.fail)
     values = need("tensorflow").train.load_variable(str(prefix), "fc/kernel").astype("f8")
     finite = values[np.isfinite(values)]
-    measures = {name: pytest.approx(getattr(finite, name)()) for name in ("min", "max", "mean", "std")}
+    measures = {
+        name: pytest.approx(getattr(finite, name)()) for name in ("min", "max", "mean", "std")
+    }
     assert listing["tensors"][1] == {
         "name": "fc/kernel",
         "source_name": "fc/kernel",

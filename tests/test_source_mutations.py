@@ -4,7 +4,6 @@ Where a checksum covers the values, a file that is accepted must also give the r
 """
 
 import os
-import struct
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +13,7 @@ import binweights as bw
 from support import assert_same, need, write_checkpoint
 from test_array_files import save_safetensors, write_gguf
 from test_mindspore_source import record
-from tf_files import block, masked_crc, only_block, read, table, write_graph, write_slices, write_v1
+from tf_files import only_block, read, table, write_graph, write_slices, write_v1
 
 ROUNDS = int(os.environ.get("BINWEIGHTS_MUTATIONS", "300"))
 TENSORS = {
@@ -118,13 +117,17 @@ def test_an_object_graph_whose_checksums_are_true(tmp_path, rng):
     for optimizer in optimizers:
         optimizer.apply_gradients((tf.ones_like(w), w) for w in layer.weights)
     prefix = tf.train.Checkpoint(layer=layer, optimizers=optimizers).save(str(tmp_path / "m"))
-    tensors = {name: tf.train.load_variable(prefix, name) for name, _ in tf.train.list_variables(prefix)}
+    tensors = {
+        name: tf.train.load_variable(prefix, name) for name, _ in tf.train.list_variables(prefix)
+    }
     graph = tensors.pop("_CHECKPOINTABLE_OBJECT_GRAPH")
     accepted = 0
     for mutant in mutants(rng, graph):
         write_checkpoint(prefix, {**tensors, "_CHECKPOINTABLE_OBJECT_GRAPH": mutant})
         with suppress(bw.BinweightsError), bw.open(prefix, keep_training_state=True) as weights:
-            assert_same({weights.info(name).source_name: weights[name] for name in weights}, tensors)
+            assert_same(
+                {weights.info(name).source_name: weights[name] for name in weights}, tensors
+            )
             accepted += 1
     assert 0 < accepted < ROUNDS
 
