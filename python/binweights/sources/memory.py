@@ -18,7 +18,7 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
     source.format = "arrays"
     if isinstance(arrays, Mapping):
         items: Iterable[Any] = arrays.items()
-    elif hasattr(arrays, "weights"):
+    elif hasattr(type(arrays), "weights") or hasattr(arrays, "weights"):  # Keras's may raise.
         from .keras.live import read_model
 
         read_model(source, arrays, lambda name, variable: _describe(source, (name, variable)))

@@ -42,6 +42,7 @@ class Graph:
         self._names = Names("@")
         self._layers: dict[str, Layer] = {}
         self._inputs: list[Port] = []
+        self._unused: set[str] = set()  # Unknown layers whose output no layer has taken yet.
         self._steps = 0
 
     def build(self, model: Node) -> Architecture:
@@ -125,14 +126,16 @@ class Graph:
             settings, weights = {"reason": str(error)}, self._slots(node, False)
             every = tuple(ports[reference] for reference in references(call))
             layer = Layer(name, "unknown", settings, every, weights, None, node.class_name)
+            self._unused.add(name)
         self._layers[name] = layer
         return name
 
     def _learn(self, port: Port, shape: ActivationShape | None) -> None:
         """Newer configs record shapes, which tell what came out of an unknown layer."""
-        layer = self._layers[port[0]]
-        if layer.kind == "unknown" and not layer.shapes and port[1] == 0 and shape is not None:
-            self._layers[layer.name] = layer._replace(shapes=(shape,))
+        if port[1] == 0 and port[0] in self._unused:
+            self._unused.remove(port[0])
+            if shape is not None:
+                self._layers[port[0]] = self._layers[port[0]]._replace(shapes=(shape,))
 
     def _shape(self, port: Port) -> ActivationShape | None:
         shapes = self._layers[port[0]].shapes or ()

@@ -1,14 +1,14 @@
 """The HDF5 layout of Keras 0, 1 and 2, in which attributes list the layers and their weights."""
 
-from itertools import count
-
 import h5py
 import numpy as np
 
 from ...errors import damaged
+from ...names import name_problem
 from ...tensor import Tensor
 from ..hdf5 import member
 from ..source import Source
+from .attributes import text_of, texts_of
 from .config import parse_version
 from .named import Array, Groups, array_of
 from .nodes import Dialect
@@ -16,26 +16,10 @@ from .nodes import Dialect
 _OWN_WEIGHTS = "top_level_model_weights"
 
 
-def text_of(value: object) -> str | None:
-    """An attribute's text, decoded as the datasets' names are."""
-    if isinstance(value, str):
-        value = value.encode(errors="surrogateescape")
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else None
-
-
-def weights_root(root: h5py.Group) -> tuple[str, h5py.Group] | None:
-    """The prefix and group that hold the layers, if the file has this layout."""
-    for prefix in ("", "model_weights/"):
-        group = member(root, prefix)
-        if isinstance(group, h5py.Group) and any(
-            key in group.attrs for key in ("layer_names", "layer_names0", "nb_layers")
-        ):
-            return prefix, group
-    return None
-
-
 class LegacyFile:
-    def __init__(self, source: Source, root: h5py.Group, prefix: str, group: h5py.Group) -> None:
+    def __init__(self, source: Source, root: h5py.Group, prefix: str) -> None:
+        """`prefix` is the path of the group that holds the layers."""
+        group = member(root, prefix)
         self._source = source
         self._prefix = prefix
         self._group = group
@@ -44,7 +28,7 @@ class LegacyFile:
         if "nb_layers" in group.attrs:
             lists = self._numbered_lists()
         else:
-            lists = [(name, self._weights(name)) for name in self._names(group, "layer_names")]
+            lists = [(name, self._weights(name)) for name in self._names("", "layer_names")]
         own = self._weights(_OWN_WEIGHTS) if member(group, _OWN_WEIGHTS) is not None else []
 
         marks = {
@@ -76,27 +60,22 @@ class LegacyFile:
 
     def _numbered_lists(self) -> list[tuple[str, list[tuple[str, Tensor]]]]:
         lists = []
-        for index in range(self._number(self._group, "nb_layers")):
+        for index in range(self._number("", "nb_layers")):
             layer = f"layer_{index}"
-            names = (f"param_{n}" for n in range(self._number(self._layer(layer), "nb_params")))
+            names = (f"param_{n}" for n in range(self._number(layer, "nb_params")))
             lists.append((layer, [x for name in names for x in self._take(layer, name)]))
         return lists
 
-    def _number(self, group: h5py.Group, key: str) -> int:
-        value = group.attrs.get(key)
+    def _number(self, layer: str, key: str) -> int:
+        group = member(self._group, layer)
+        value = None if group is None else group.attrs.get(key)
         if not isinstance(value, np.integer) or value < 0:
-            raise damaged(self._source.path, f"{key} of {group.name!r} is not a count")
+            raise damaged(self._source.path, f"{layer or 'its root'} has no valid {key}")
         self._source.check_count(int(value))
         return int(value)
 
-    def _layer(self, name: str) -> h5py.Group:
-        group = member(self._group, name)
-        if not isinstance(group, h5py.Group):
-            raise damaged(self._source.path, f"the layer {name!r} is listed, but is not there")
-        return group
-
     def _weights(self, layer: str) -> list[tuple[str, Tensor]]:
-        names = self._names(self._layer(layer), "weight_names")
+        names = self._names(layer, "weight_names")
         return [found for name in names for found in self._take(layer, name)]
 
     def _take(self, layer: str, name: str) -> list[tuple[str, Tensor]]:
@@ -107,17 +86,10 @@ class LegacyFile:
             return []
         raise damaged(self._source.path, f"the weight {path!r} is listed, but is not there")
 
-    def _names(self, group: h5py.Group, key: str) -> list[str]:
-        """A list of names. Keras splits a long one over the attributes key0, key1 and so on."""
-        attributes = group.attrs
-        parts = [attributes.get(key)]
-        if parts[0] is None:
-            parts = []
-            for index in count():
-                if f"{key}{index}" not in attributes:
-                    break
-                parts.append(attributes[f"{key}{index}"])
-        names = [text_of(name) for part in parts for name in np.ravel(part).tolist()]
-        if not all(names):
-            raise damaged(self._source.path, f"{key} of {group.name!r} is not a list of names")
-        return list(filter(None, names))
+    def _names(self, layer: str, key: str) -> list[str]:
+        names = texts_of(self._group, layer, key)
+        if names is None:
+            raise damaged(self._source.path, f"the layer {layer!r} is listed, but is not there")
+        if any(map(name_problem, names)):
+            raise damaged(self._source.path, f"{key} of {layer!r} is not a list of names")
+        return names

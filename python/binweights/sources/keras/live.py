@@ -20,7 +20,7 @@ Describer = Callable[[str, Any], Tensor]
 
 def read_model(source: Source, model: Any, describe_variable: Describer) -> None:
     """`model` may also be a single layer."""
-    if not model.weights:
+    if not getattr(model, "built", True):
         raise SourceError("the model has no weights yet. Build it, or call it on an input, first.")
     source.format = "Keras model"
     config = _config_of(model)

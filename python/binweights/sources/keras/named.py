@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from ...tensor import Tensor
 from .nodes import Dialect, Node, Weight, without_counter
 from .recognize import Keyed, recognize
-from .variables import PROJECTIONS, Variable, forms_of, variables_of, weights_of
+from .variables import PROJECTIONS, Variable, fewest_arrays, forms_of, variables_of, weights_of
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -53,7 +53,7 @@ def attach_groups(model: Node, groups: Groups, dialect: Dialect) -> list[str]:
     by_name = {layer.name: layer for layer in layers}
     owners = [by_name.get(name) for name, _ in filled]
     if None in owners:  # A model that is built again has other numbers in its names.
-        counts = [_count(layer, dialect) for layer in layers]
+        counts = [fewest_arrays(layer, dialect) for layer in layers]
         sure = [layer for layer, count in zip(layers, counts, strict=True) if count]
         possible = [layer for layer, count in zip(layers, counts, strict=True) if count != 0]
         owners = [*next((x for x in (sure, possible) if len(x) == len(filled)), owners)]
@@ -105,15 +105,6 @@ def _may_be(array: Array, variable: Variable) -> bool:
     return len(names) == 1 or array.name not in _USUAL or names in synonyms
 
 
-def _count(layer: Node, dialect: Dialect) -> int | None:
-    """At least how many arrays a layer has; None if it may have any, or none."""
-    if layer.children is None:
-        forms = forms_of(layer, dialect)
-        return len(variables_of(forms[-1], dialect)) if forms else None
-    counts = [_count(child, dialect) for child in layer.children]
-    return sum(filter(None, counts)) or (None if None in counts else 0)
-
-
 def _attach_nested(model: Node, arrays: list[Array], dialect: Dialect) -> None:
     """A nested model has one list: all that is trainable, and then all that is not."""
     leaves = [(path, node) for path, node in model.walk() if node.children is None]
@@ -144,8 +135,6 @@ def _share_by_name(
     shares: dict[Node, list[Array]] = {}
     for array in arrays:
         owner = array.owner
-        if owner and owner[0].startswith(("forward_", "backward_")):  # Keras 1 names no wrapper.
-            owner = ()
         spans = (owner[i:j] for i in range(len(owner)) for j in range(len(owner), i, -1))
         shares.setdefault(next(filter(None, map(endings.get, spans)), model), []).append(array)
     return shares

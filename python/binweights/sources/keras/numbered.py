@@ -11,13 +11,12 @@ from functools import lru_cache
 import h5py
 
 from ...dtypes import INTEGERS
-from ...names import natural_key
+from ...names import name_problem, natural_key
 from ...tensor import Tensor
-from ..hdf5 import member
-from .legacy import text_of
+from .attributes import links_of, texts_of
 from .nodes import Dialect, Node, Weight, family_of, without_counter
 from .recognize import Keyed, keys_of, recognize
-from .variables import forms_of, variables_of, weights_of
+from .variables import Variable, fewest_arrays, forms_of, variables_of, weights_of
 
 _DATASET = re.compile(r"(?:(.*)[/\\])?vars/(0|[1-9][0-9]*)", re.DOTALL)
 _SYNONYMS = {
@@ -27,12 +26,7 @@ _SYNONYMS = {
 _PARTS = {"cell", "forward_layer", "backward_layer", *_SYNONYMS.values()} - {"layers"}
 
 
-def is_numbered(root: h5py.Group, tensors: Sequence[Tensor]) -> bool:
-    """Keras gives the model a `vars` group, empty or not, and puts every dataset in one."""
-    return bool(tensors) and (
-        all(_DATASET.fullmatch(tensor.source_name) for tensor in tensors)
-        and any(member(root, name) is not None for name in ("vars", "layers"))
-    )
+_Seen = dict[tuple[str, str], Node]  # The first layer of each name and class.
 
 
 class _Object:
@@ -102,35 +96,21 @@ class NumberedFile:
         return strays
 
     def _attach(
-        self, node: Node, found: _Object, dialect: Dialect, strays: list[str], seen: dict[str, Node]
+        self, node: Node, found: _Object, dialect: Dialect, strays: list[str], seen: _Seen
     ) -> None:
         if node.children is not None:
-            layers = found.children.get("layers", _Object("")).children
-            counts: dict[str, int] = {}
+            groups = found.children.get("layers", _Object("")).children
+            places = _places(node.children, groups, dialect, seen)
             for child in node.children:
-                group = _snake_case(child.class_name)
-                number = counts[group] = counts.get(group, -1) + 1
-                held = layers.pop(f"{group}_{number}" if number else group, _Object(""))
-                self._attach(child, held, dialect, strays, seen)
-            strays += (stray.path for stray in layers.values())
-        elif not (found.arrays or found.children) and _is_same(node, seen.get(node.name)):
-            node.weights = seen[node.name].weights  # Two models share it, and it is saved once.
-            node.problem = seen[node.name].problem
-            return
+                held = groups.pop(places.get(child, ""), None)
+                original = seen.setdefault((child.name, child.class_name), child)
+                if held is None and original is not child:
+                    _share(original, child)
+                else:
+                    self._attach(child, held or _Object(""), dialect, strays, seen)
+            strays += (stray.path for stray in groups.values())
         elif forms := forms_of(node, dialect):
-            variables, arrays = variables_of(forms[0], dialect), found.keyed()
-            keys = keys_of(variables, numbered=True)
-            owners = {key.rpartition("/")[0] for key in keys}
-            weights = None
-            if {key for key in arrays if key.rpartition("/")[0] in owners} == set(keys):
-                weights = weights_of(variables, [arrays[key] for key in keys])
-            if weights is None:
-                node.problem = "its arrays are not those of its class"
-            else:
-                node.weights = weights
-                for key in keys:
-                    found.discard(key)
-        seen[node.name] = node
+            _take_variables(node, found, variables_of(forms[0], dialect))
         if found.arrays or found.children:
             rest = self._unconfigured(node.name, "", found, dialect, weightless=False)
             inner = ((f"{path}/", child) for path, child in rest.walk())
@@ -176,19 +156,21 @@ class NumberedFile:
     def _add_weightless(self, layers: _Object) -> None:
         """A Flatten has no dataset, but it matters to the layers after it."""
         parent = layers.path[: layers.path.rfind("/") + 1]
+        own = layers.path[len(parent) :]
         for root in self._roots:
-            for path, prefix in ((f"{layers.path}/", ""), (parent, layers.path[len(parent) :])):
-                group = member(root, path)
-                for link in group if isinstance(group, h5py.Group) else ():
-                    before, _, name = (text_of(link) or "").rpartition("\\")
-                    if before == prefix and (before or path != parent):
-                        layers.child(name, f"{path}{link}")
+            for name in links_of(root, layers.path):
+                layers.child(name, f"{layers.path}/{name}")
+            for link in links_of(root, parent):
+                before, _, name = link.rpartition("\\")
+                if before == own:
+                    layers.child(name, parent + link)
 
     def _name(self, found: _Object) -> str | None:
         """An object's own name; empty before Keras 3.6, and None for a list of objects."""
-        groups = (member(root, f"{found.path}/vars") for root in self._roots)
-        names = [text_of(group.attrs.get("name")) or "" for group in groups if group is not None]
-        return max(names, default=None)
+        stated = (texts_of(root, f"{found.path}/vars", "name") for root in self._roots)
+        names = ["".join(texts) for texts in stated if texts is not None]
+        name = max(names, default=None)
+        return name if name is None or not name_problem(name) else ""
 
 
 def _state_of(attribute: str, found: _Object) -> str | None:
@@ -201,8 +183,48 @@ def _state_of(attribute: str, found: _Object) -> str | None:
     return None
 
 
-def _is_same(node: Node, other: Node | None) -> bool:
-    return other is not None and (node.class_name, node.config) == (other.class_name, other.config)
+def _places(
+    layers: list[Node], groups: dict[str, _Object], dialect: Dialect, seen: _Seen
+) -> dict[Node, str]:
+    """The group of each layer of one model.
+
+    A layer that models share is saved in the first only. Keras 3 then leaves a gap in the numbers,
+    but Keras 2 closes it, so that a layer's arrays could be taken for its neighbour's.
+    """
+    classes: dict[str, list[Node]] = {}
+    for layer in layers:
+        classes.setdefault(_snake_case(layer.class_name), []).append(layer)
+    places: dict[Node, str] = {}
+    for stem, nodes in classes.items():
+        names = [f"{stem}_{number}" if number else stem for number in range(len(nodes))]
+        present = sum(name in groups for name in names)
+        if present < len(nodes) and dialect.version < (3, 0):
+            again = {node for node in nodes if (node.name, node.class_name) in seen}
+            again = {node for node in again if "shared_object_id" in node.entry} or again
+            nodes = [node for node in nodes if node not in again]
+            if present < sum(bool(fewest_arrays(node, dialect)) for node in nodes):
+                continue
+        places.update(zip(nodes, names, strict=False))
+    return places
+
+
+def _share(original: Node, node: Node) -> None:
+    node.weights, node.problem = original.weights, original.problem
+    node.children = original.children
+
+
+def _take_variables(node: Node, found: _Object, variables: Sequence[Variable]) -> None:
+    arrays, keys = found.keyed(), keys_of(variables, numbered=True)
+    owners = {variable.owner for variable in variables}
+    weights = None
+    if {key for key in arrays if key.rpartition("/")[0] in owners} == set(keys):
+        weights = weights_of(variables, [arrays[key] for key in keys])
+    if weights is None:
+        node.problem = "its arrays are not those of its class"
+        return
+    node.weights = weights
+    for key in keys:
+        found.discard(key)
 
 
 @lru_cache(maxsize=1024)

@@ -4,33 +4,18 @@ from collections.abc import Sequence
 
 import h5py
 
-from ...errors import OptionError
 from ..source import MAX_DEPTH, Source, SourceOptions
+from .attributes import text_of
 from .config import version_of
 from .describe import choose_config, describe
-from .legacy import LegacyFile, text_of, weights_root
+from .legacy import LegacyFile
 from .named import attach_groups, loose_weights, unconfigured
 from .nodes import Dialect, Node
-from .numbered import NumberedFile, is_numbered
+from .numbered import NumberedFile
 
 
-def interpret(source: Source, root: h5py.Group, options: SourceOptions) -> None:
-    """Leaves the source as it is if Keras did not write the file."""
-    if options.get("verbatim"):
-        return
-    if found := weights_root(root):
-        source.format = "Keras HDF5"
-        _read_legacy(source, root, LegacyFile(source, root, *found), options)
-    elif is_numbered(root, source.tensors):
-        source.format = "Keras weights"
-        read_numbered(source, [root], options)
-    elif options.get("config") is not None:
-        raise OptionError(f"{source.path}: Keras did not write this file, so leave out --config.")
-
-
-def _read_legacy(
-    source: Source, root: h5py.Group, file: LegacyFile, options: SourceOptions
-) -> None:
+def read_legacy(source: Source, root: h5py.Group, prefix: str, options: SourceOptions) -> None:
+    file = LegacyFile(source, root, prefix)
     config = choose_config(source, text_of(root.attrs.get("model_config")), options)
     dialect, strays = file.dialect, []
     if config:

@@ -68,6 +68,15 @@ def forms_of(node: Node, dialect: Dialect) -> list[Form]:
     return [form._replace(out_first=config.get("data_format") == "channels_first")]
 
 
+def fewest_arrays(node: Node, dialect: Dialect) -> int | None:
+    """At least how many arrays a layer or model has; None if it may have any, or none."""
+    if node.children is None:
+        forms = forms_of(node, dialect)
+        return len(variables_of(forms[-1], dialect)) if forms else None
+    counts = [fewest_arrays(child, dialect) for child in node.children]
+    return sum(filter(None, counts)) or (None if None in counts else 0)
+
+
 @lru_cache(maxsize=4096)
 def variables_of(form: Form, dialect: Dialect) -> tuple[Variable, ...]:
     """In the order in which Keras saves them."""
