@@ -188,6 +188,14 @@ def square(tensor: Tensor, minus: float = 0.0) -> Tensor:
     return computed(like, lambda x: x * x - minus, (tensor,))
 
 
+def scale(tensor: Tensor, factor: float) -> Tensor:
+    """Multiply a float tensor of any size by one number, in float32."""
+    from .quantization import multiply  # Which is built on this module.
+
+    scaled = multiply(tensor, constant("", "float32", (1,), factor), ())
+    return scaled._replace(steps=(*scaled.steps, {"op": "scale", "factor": factor}))
+
+
 def origin(tensor: Tensor) -> Step:
     """What a step records of a further tensor that it uses, for `Replayer.replay`."""
     return {"source_name": tensor.source_name, "steps": list(tensor.steps)}
@@ -256,6 +264,8 @@ class Replayer:
                 return add(tensor, self.replay(step["other"]))
             case "square":
                 return square(tensor, float(step["minus"]))
+            case "scale":
+                return scale(tensor, float(step["factor"]))
             case op if op in self._more:
                 return self._more[op](tensor, step, self)
         raise ValueError(f"the step {step} does not apply to {tensor.dtype} {list(tensor.shape)}")

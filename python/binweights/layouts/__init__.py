@@ -15,10 +15,11 @@ from ..roles import GATES, ROLES, SPATIAL
 from ..tensor import Shape, Tensor
 from ..wording import columns, some
 from . import flatten, settings
+from .questions import Questions
 from .table import LAYOUTS, Parameter
-from .units import RefusalError, Unit, gather, normalize
+from .units import RefusalError, Unit, gather, normalize, plain_role
 
-_GUESSES = {1: "bias", 2: "dense_kernel", 3: "conv_kernel", 4: "conv_kernel", 5: "conv_kernel"}
+_MEAN_IMAGE = "average_image"  # MatConvNet's, which is no weight of any layer.
 
 
 class Request(NamedTuple):
@@ -45,7 +46,7 @@ class Arrangement:
         self._orders = flatten.Orders(architecture if self._layout.channels_first else None)
         self._channels = _output_channels(tensors)
         self._reordered: dict[str, flatten.Maps] = {}
-        self._questions: list[str] = []
+        self._questions = Questions()
         self._projections = {
             tensor.name.partition("/projection/")[0]
             for tensor in tensors
@@ -57,12 +58,7 @@ class Arrangement:
         for unit in units:
             self._arrange(unit)
         self._keep([tensor for tensor in loose if tensor.name in request.wanted])
-        if self._questions:
-            self.problems.append(
-                "these may follow a flatten, which puts features in another order in "
-                f"{self._layout.title}. For each that does, give the shape that is flattened, "
-                "channels last. If none does, give any one as NAME=none:" + "".join(self._questions)
-            )
+        self.problems += self._questions.problems()
         place = {tensor.name: number for number, tensor in enumerate(tensors)}
         first: dict[str, int] = {}
         for item in self.placed:
@@ -79,29 +75,27 @@ class Arrangement:
                 for name, maps in self._reordered.items()
             ),
             *self._orders.notes,
+            *settings.cautions(units, architecture, self._layout),
             *settings.advise(self.settings, units, self._layout),
         ]
 
     def _keep(self, tensors: list[Tensor]) -> None:
         """Pass on the tensors that belong to no layer, if that is safe."""
-        asked = []
+        unknown = []
         for tensor in tensors:
             counter = tensor.dtype not in FLOATS and len(tensor.shape) <= 1
-            if tensor.name in self._request.as_stored or tensor.size <= 1 or counter:
+            kept = tensor.name in self._request.as_stored or tensor.name == _MEAN_IMAGE
+            if kept or tensor.size <= 1 or counter:
                 self.placed.append(Placed(tensor, (tensor.name,), tensor.name))
             else:
-                asked.append(_option("--role", tensor, _GUESSES.get(len(tensor.shape), "none")))
-        if asked:
-            self.problems.append(
-                "the source does not say what these are for. Add these options, after checking "
-                "each role against the model: they are guessed from the number of axes. "
-                "The role none keeps a tensor as it is." + "".join(asked)
-            )
+                unknown.append(tensor)
+        self._questions.ask_roles(unknown)
 
     def _arrange(self, unit: Unit) -> None:
         names = [tensor.name for tensor in unit.slots.values()]
-        if not self._flips_are_known(unit):
-            return
+        for tensor in unit.slots.values():
+            if tensor.role and ROLES[tensor.role].flipped is None:
+                self._questions.ask_flip(tensor, plain_role(tensor.role))
         try:
             if unit.kind == "fused_lstm" and unit.name in self._projections:
                 raise RefusalError("its state passes through a projection")
@@ -127,19 +121,6 @@ class Arrangement:
                 f"layer {unit.name!r} cannot be laid out for {self._layout.title}: {error}. "
                 f"Exclude it, or keep it as it is with {way_out}."
             )
-
-    def _flips_are_known(self, unit: Unit) -> bool:
-        for tensor in unit.slots.values():
-            if tensor.role and ROLES[tensor.role].flipped is None:
-                plain = ROLES[tensor.role].plain
-                self.problems.append(
-                    f"the file does not say whether Theano, which flips kernels, made "
-                    f"{tensor.name!r}. If it did, add "
-                    f"--role {shlex.quote(f'{tensor.name}=flipped_{plain}')}; if TensorFlow did, "
-                    f"--role {shlex.quote(f'{tensor.name}={plain}')}."
-                )
-                return False
-        return True
 
     def _follow_channels(self, unit: Unit, slot: str) -> Tensor:
         """A slot's tensor, for activations that have their channels first."""
@@ -179,14 +160,19 @@ class Arrangement:
             return (shape,) if shape else None
         if name in orders.inputs and name not in orders.doubts:
             return orders.inputs[name]
-        if said or name not in self._request.wanted:
-            return None
         rows = tensor.shape[tensor.axes.index("in") if tensor.axes and "in" in tensor.axes else 0]
-        # A flatten that matters has at least two cells of some convolution's channels.
-        possible = unit.kind == "dense" and any(rows >= 2 * count for _, count in self._channels)
-        if name in orders.doubts or possible:
-            likely = flatten.likely_shape(rows, self._channels) or "H,W,C"
-            self._questions.append(_option("--flatten", tensor, likely, orders.doubts.get(name)))
+        why = orders.doubts.get(name)
+        if said:
+            # The other kernels are plain, but a normalisation may lie before a stated one.
+            same = [s for s in said.values() if s and flatten.as_maps(s) and prod(s) == rows]
+            likely = same[0] if same else None
+            ask = bool(same) and unit.kind in flatten.PER_FEATURE
+        else:
+            # A flatten that matters has at least two cells of some convolution's channels.
+            possible = unit.kind == "dense" and any(rows >= 2 * n for _, n in self._channels)
+            likely, ask = flatten.likely_shape(rows, self._channels), bool(why) or possible
+        if ask and name in self._request.wanted:
+            self._questions.ask_flatten(tensor, likely, why)
         return None
 
     def _place(self, unit: Unit, parameter: Parameter) -> None:
@@ -218,6 +204,8 @@ class Arrangement:
 def _shaped(tensor: Tensor, parameter: Parameter, kind: str) -> Tensor:
     """Apply a parameter's gates and pattern."""
     axes = tensor.axes or ()
+    if parameter.scaled and tensor.size:
+        tensor = steps.scale(tensor, tensor.shape[-1] ** -0.5)
     if parameter.gates:
         gates = GATES[kind.partition("_")[0]]
         order = [gates.index(gate) for gate in parameter.gates]
@@ -253,17 +241,15 @@ def _inferred_roles(
 
 
 def _output_channels(tensors: Sequence[Tensor]) -> set[tuple[int, int]]:
-    """The spatial rank and the number of output channels of each convolution that has several."""
+    """The spatial rank and the number of output channels of each convolution that has several.
+
+    A kernel with "out" first is of a network that had its channels first all along.
+    """
     found = set()
     for tensor in tensors:
-        if tensor.role and tensor.axes and "width" in tensor.axes and ROLES[tensor.role].channels:
-            lengths = dict(zip(tensor.axes, tensor.shape, strict=True))
+        axes = tensor.axes or ()
+        if tensor.role and "width" in axes and axes[0] != "out" and ROLES[tensor.role].channels:
+            lengths = dict(zip(axes, tensor.shape, strict=True))
             count = prod(lengths[axis] for axis in ROLES[tensor.role].channels)
             found.add((len(tensor.shape) - 2, count))
     return {item for item in found if item[1] > 1}
-
-
-def _option(option: str, tensor: Tensor, value: str, why: str | None = None) -> str:
-    """A line that a user can copy."""
-    remark = f"{list(tensor.shape)}; {why}" if why else list(tensor.shape)
-    return f"\n    {option} {shlex.quote(f'{tensor.name}={value}')}  # {remark}"

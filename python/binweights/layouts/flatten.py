@@ -230,10 +230,10 @@ def reorder(tensor: Tensor, axis: int, maps: Maps) -> Tensor:
     return steps.concatenate(parts, axis)
 
 
-def likely_shape(rows: int, channels: Iterable[tuple[int, int]]) -> str | None:
-    """H,W,C for a vector of `rows`, from each convolution's spatial rank and output channels."""
+def likely_shape(rows: int, channels: Iterable[tuple[int, int]]) -> Shape | None:
+    """A map of `rows` features, from each convolution's spatial rank and output channels."""
     for rank, count in sorted(channels, key=lambda item: (-item[1], item[0])):
         cells, rest = divmod(rows, count)
         if not rest and cells > 1 and (rank == 1 or (rank == 2 and isqrt(cells) ** 2 == cells)):
-            return f"{cells},{count}" if rank == 1 else f"{isqrt(cells)},{isqrt(cells)},{count}"
+            return (cells, count) if rank == 1 else (isqrt(cells), isqrt(cells), count)
     return None

@@ -135,3 +135,31 @@ def advise(settings: Sequence[Setting], units: Sequence[Unit], layout: Layout) -
             "If the cell was built with another, give --forget-bias."
         )
     return notes
+
+
+def cautions(units: Sequence[Unit], architecture: Architecture | None, layout: Layout) -> list[str]:
+    """Sentences on what the destination network must do for these weights to be right."""
+    kinds = {unit.kind for unit in units}
+    connected = architecture is not None and bool(architecture.outputs)
+    notes = []
+    if layout.channels_first and not connected and {"dense", "conv_transpose"} <= kinds:
+        notes.append(
+            "The outputs of dense layers keep their order. Where one becomes a feature map, "
+            "reshape it with channels last and then move them to the front."
+        )
+    if not layout.channels_first and "dense" in kinds and any(map(_has_channels_first, units)):
+        notes.append(
+            "The source holds its channels first, and dense layers keep the order of their inputs. "
+            "Flatten in the source's order, as TFLite's converter does."
+        )
+    if not layout.channels_first and any(kind.startswith("attention") for kind in kinds):
+        notes.append(
+            "Attention's query weights include the division by the root of a head's width."
+        )
+    return notes
+
+
+def _has_channels_first(unit: Unit) -> bool:
+    kernel = unit.slots.get("kernel")
+    out_first = kernel is not None and kernel.axes is not None and kernel.axes[0] == "out"
+    return out_first or bool(unit.settings.get("channels_first"))

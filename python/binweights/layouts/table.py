@@ -22,6 +22,7 @@ class Parameter(NamedTuple):
     gates: str | None = None  # The gates to take, in this order.
     # If the layer lacks the slot: a value, and the slots whose shape and dtype it may take.
     default: tuple[float, str] | None = None
+    scaled: bool = False  # Divided by the square root of a head's width.
 
 
 # A kind's parameters, or why the framework has no such layer.
@@ -155,8 +156,14 @@ _CONNECTED_CELL = _both_ways(
     Parameter("bias_hh", "recurrent_bias"),
 )
 _TFLITE_ATTENTION = (
-    *(_projection(f"{part}.weight", f"{part}_kernel") for part in _PARTS),
-    *(_projection_bias(f"{part}.bias", f"{part}_bias") for part in _PARTS),
+    *(
+        make(f"{part}.{name}", f"{part}_{slot}")._replace(scaled=part == "query")
+        for part in _PARTS
+        for make, name, slot in (
+            (_projection, "weight", "kernel"),
+            (_projection_bias, "bias", "bias"),
+        )
+    ),
     *_output_projection("output"),
 )
 _TFLITE: Table = {
