@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from importlib.util import find_spec
-
 import h5py
 from h5py import h5d, h5g, h5l, h5o
 
@@ -24,13 +21,14 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
 
         mat73.read(source, file, options)
         return
+    from . import keras
+
     source.format = "HDF5"
     root = add_datasets(source, file)
     source.hdf5_order = [tensor.source_name for tensor in source.tensors]
     source.sort()
-    if find_spec(f"{__package__}.keras"):
-        with explaining(file.path):
-            import_module(".keras", __package__).interpret(source, root, options)
+    with explaining(file.path):
+        keras.interpret(source, root, options)
 
 
 def add_datasets(source: Source, file: File, offset: int = 0, size: int | None = None) -> h5py.File:
