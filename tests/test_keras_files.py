@@ -403,6 +403,8 @@ def test_a_quantized_kernel_and_its_scale_are_not_a_kernel_and_a_bias(keras3, na
     assert [x.dtype.name for x in arrays.values()] == ["int8", "float32"]
     assert not any(roles.values())
     assert architecture.layers[-1].kind == "unknown"
+    (tmp_path / "model.json").write_text(model.to_json())
+    assert_same(read(tmp_path / name, config=tmp_path / "model.json")[0], arrays)
 
 
 def test_a_config_from_a_model_that_was_built_again(keras, rng, tmp_path):

@@ -290,6 +290,20 @@ def called(entry, *inputs):
     return entry | {"inbound_nodes": [[[*reference, 0, {}]] for reference in inputs]}
 
 
+def test_an_old_sequential_that_starts_with_a_model_takes_its_input(tmp_path):
+    capped = layer("ReLU", "relu", max_value={"type": "ndarray", "value": 6.0})
+    config = sequential(functional("base", [called(capped, ("x", 0))], ["relu", 0, 0]))
+    found = described(write_legacy(tmp_path / "m.h5", {"base": {}}, config))[2]["base/relu"]
+    assert (found.shapes, found.settings["activation"]) == (((2,),), ("clip", 0, 6))
+
+
+def test_a_keras_1_layer_with_a_slash_in_its_name(tmp_path):
+    weights = {"loss/fc": {"loss/fc_W": np.eye(2), "loss/fc_b": np.ones(2)}}
+    tensors = described(write_legacy(tmp_path / "m.h5", weights))[1]
+    roles = {name: tensor.role for name, tensor in tensors.items()}
+    assert roles == {"loss/fc/kernel": "dense_kernel", "loss/fc/bias": "bias"}
+
+
 def test_thousands_of_layers_listed_last_to_first(tmp_path):
     chain = [called(layer("Dropout", f"d{i}"), (f"d{i - 1}" if i else "x", 0)) for i in range(5000)]
     config = functional("model", chain[::-1], ["d4999", 0, 0])

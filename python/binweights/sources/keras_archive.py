@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ..errors import SourceError
 from ..files import File
 from . import hdf5, zips
+from .keras.attributes import Groups
 from .keras.config import MAX_CONFIG_BYTES, ConfigError, load_json, parse_version
 from .keras.reading import read_numbered
 from .source import Source, SourceOptions
@@ -27,7 +28,7 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
     except ConfigError:
         version = None  # The config shows it too.
     with hdf5.explaining(source.path):
-        read_numbered(source, [root], options, content(_CONFIG), version)
+        read_numbered(source, [Groups(root, source.tensors)], options, content(_CONFIG), version)
 
 
 def _check_size(source: Source, name: str, size: int) -> None:

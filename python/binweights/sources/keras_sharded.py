@@ -6,6 +6,7 @@ from ..errors import SourceError, damaged
 from ..files import File
 from ..names import text_problem
 from . import hdf5
+from .keras.attributes import Groups, normalized
 from .keras.config import MAX_CONFIG_BYTES, ConfigError, load_json
 from .keras.reading import read_numbered
 from .source import Source, SourceOptions
@@ -13,22 +14,24 @@ from .source import Source, SourceOptions
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
     source.format = "Keras weights, sharded"
-    roots = []
+    shards = []
     for name, groups in _groups_by_shard(source, file).items():
         path = os.path.join(os.path.dirname(file.path), name)
         if not os.path.lexists(path):
             raise SourceError(f"{file.path}: its shard {name!r} is missing. Copy it beside it.")
-        roots.append(hdf5.add_datasets(source, source.inputs.open_beside(file, path)))
+        first = len(source.tensors)
+        root = hdf5.add_datasets(source, source.inputs.open_beside(file, path))
+        shards.append(Groups(root, source.tensors[first:]))
         with hdf5.explaining(path):
             for group in groups:
-                if hdf5.member(roots[-1], group) is None:
+                if not shards[-1].has(normalized(group)):
                     raise damaged(path, f"it lacks {group!r}, which {file.path} places in it")
     if len({tensor.source_name for tensor in source.tensors}) < len(source.tensors):
         raise damaged(file.path, "two of its shards hold the same array")
     source.sort()
     if not options.get("verbatim"):
         with hdf5.explaining(file.path):
-            read_numbered(source, roots, options)
+            read_numbered(source, shards, options)
 
 
 def _groups_by_shard(source: Source, file: File) -> dict[str, list[str]]:
@@ -43,7 +46,7 @@ def _groups_by_shard(source: Source, file: File) -> dict[str, list[str]]:
     shards: dict[str, list[str]] = {}
     for group, names in weight_map.items():
         for name in names if isinstance(names, list) else [names]:
-            if not isinstance(name, str) or text_problem(name):
+            if not isinstance(name, str) or text_problem(name + group):
                 raise damaged(file.path, f"the shard of {group!r} is {name!r:.60}")
             shards.setdefault(name, []).append(group)
     return shards

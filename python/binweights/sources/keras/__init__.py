@@ -36,9 +36,10 @@ def interpret(source: Source, root: h5py.Group, options: SourceOptions) -> None:
     if all(holder.endswith("vars") for holder in holders) and any(
         member(root, name) is not None for name in ("vars", "layers")
     ):
+        from .attributes import Groups
         from .reading import read_numbered
 
         source.format = "Keras weights"
-        read_numbered(source, [root], options)
+        read_numbered(source, [Groups(root, source.tensors)], options)
     elif options.get("config") is not None:
         raise OptionError(f"{source.path}: Keras did not write this file, so leave out --config.")

@@ -22,10 +22,10 @@ def arrays_agree(
     for form in forms_of(node, dialect):
         variables = variables_of(form, dialect)
         if [variable.slot for variable in variables] == list(tensors):
-            stored = [tensor.grid or tensor.shape for tensor in tensors.values()]
+            stored = tuple(tensor.grid or tensor.shape for tensor in tensors.values())
             axes = tuple(filter(None, variables[0].axes or ()))
             if axes in ((), next(iter(tensors.values())).axes):
-                return fits(variables, stored, known)
+                return fits(variables, stored, tuple(known.items()))
     return False
 
 

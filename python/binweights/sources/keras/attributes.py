@@ -1,10 +1,16 @@
 """Text attributes and links of HDF5 groups, through h5py's much faster low-level interface."""
 
+from collections.abc import Iterable
 from itertools import count
 
 import h5py
 import numpy as np
 from h5py import h5a, h5g, h5l, h5t
+
+from ...tensor import Tensor
+
+_VARIABLE = h5py.string_dtype()
+_VARIABLE_TYPE = h5t.py_create(_VARIABLE)
 
 
 def text_of(value: object) -> str | None:
@@ -14,59 +20,69 @@ def text_of(value: object) -> str | None:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else None
 
 
-def _is_there(root: h5py.Group, path: bytes) -> bool:
-    """Whether hard links alone lead to `path`. Any other link may lead to another file."""
-    links, end = root.id.links, 0
-    for name in path.split(b"/") if path else ():
-        end += len(name) + 1
-        step = path[: end - 1]
-        if not links.exists(step) or links.get_info(step).type != h5l.TYPE_HARD:
-            return False
-    return True
+def normalized(path: str) -> str:
+    return "/".join(filter(None, path.split("/")))
 
 
-def _encoded(path: str) -> bytes:
-    return "/".join(filter(None, path.split("/"))).encode()
+class Groups:
+    """The groups of one file, by path. Only hard links count: any other may lead to another file."""
 
+    def __init__(self, root: h5py.Group, tensors: Iterable[Tensor]) -> None:
+        """`tensors` are the file's datasets, whose folders need no second look."""
+        self._root = root.id
+        self._there = {""}
+        for tensor in tensors:
+            path = tensor.source_name.rpartition("/")[0]
+            while path not in self._there:
+                self._there.add(path)
+                path = path.rpartition("/")[0]
 
-def links_of(root: h5py.Group, path: str) -> list[str]:
-    names: list[bytes] = []
-    encoded = _encoded(path)
-    if _is_there(root, encoded):
-        group = h5g.open(root.id, encoded or b".")  # `links` alone would not keep it open.
-        group.links.iterate(names.append)
-    return [name.decode(errors="backslashreplace") for name in names]
+    def has(self, path: str) -> bool:
+        if path not in self._there:
+            links, end = self._root.links, 0
+            for name in path.split("/"):
+                end += len(name) + 1
+                step = path[: end - 1]
+                if step not in self._there and not (
+                    links.exists(step.encode())
+                    and links.get_info(step.encode()).type == h5l.TYPE_HARD
+                ):
+                    return False
+        return True
 
+    def links(self, path: str) -> list[str]:
+        names: list[bytes] = []
+        if self.has(path := normalized(path)):
+            group = h5g.open(self._root, path.encode() or b".")  # `links` does not keep it open.
+            group.links.iterate(names.append)
+        return [name.decode(errors="backslashreplace") for name in names]
 
-def texts_of(root: h5py.Group, path: str, key: str) -> list[str] | None:
-    """The strings in an attribute of the group at `path`, or None if there is no such group.
+    def texts(self, path: str, key: str) -> list[str] | None:
+        """The strings in an attribute, or None if there is no such group.
 
-    Keras splits a long list over the attributes key0, key1 and so on.
-    """
-    encoded = _encoded(path)
-    if not _is_there(root, encoded):
-        return None
-    group = h5g.open(root.id, encoded or b".")
-    if h5a.exists(group, key.encode()):
-        return _strings(h5a.open(group, key.encode()))
-    texts = []
-    for index in count():
-        if not h5a.exists(group, part := f"{key}{index}".encode()):
-            break
-        texts += _strings(h5a.open(group, part))
-    return texts
-
-
-_VARIABLE = h5py.string_dtype()
-_VARIABLE_TYPE = h5t.py_create(_VARIABLE)
+        Keras splits a long list over the attributes key0, key1 and so on.
+        """
+        if not self.has(path := normalized(path)):
+            return None
+        root, name = self._root, path.encode() or b"."
+        if h5a.exists(root, key.encode(), obj_name=name):
+            return _strings(h5a.open(root, key.encode(), obj_name=name))
+        texts = []
+        for index in count():
+            if not h5a.exists(root, part := f"{key}{index}".encode(), obj_name=name):
+                break
+            texts += _strings(h5a.open(root, part, obj_name=name))
+        return texts
 
 
 def _strings(attribute: h5a.AttrID) -> list[str]:
     """Keras writes an empty list as floats. Any other value that is not text becomes ""."""
     size = attribute.get_space().get_simple_extent_npoints()
+    if size == 0:
+        return []
     stored = attribute.get_type()
-    if size == 0 or not isinstance(stored, h5t.TypeStringID):
-        return [""] if size else []
+    if not isinstance(stored, h5t.TypeStringID):
+        return [""]
     variable = stored.is_variable_str()
     values = np.zeros(size, _VARIABLE if variable else f"S{stored.get_size()}")
     attribute.read(values, _VARIABLE_TYPE if variable else stored)

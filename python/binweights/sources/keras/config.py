@@ -50,6 +50,8 @@ def load_json(text: str | bytes) -> dict[str, Any]:
 
 def _unwrapped(item: dict[str, Any]) -> Any:
     """Tuples, shapes and constant tensors become plain lists."""
+    if item.get("type") == "ndarray":
+        return item.get("value")
     if item.get("class_name") not in ("__tuple__", "TensorShape", "__tensor__", "__numpy__"):
         return item
     content = item.get("items", item.get("config"))

@@ -9,6 +9,7 @@ from ..source import Source, SourceOptions
 from .config import MAX_CONFIG_BYTES, ConfigError, load_json, parse_model
 from .graph import Graph, unconnected
 from .nodes import Dialect, Names, Node
+from .variables import has_further_variables
 
 _HOW_TO_SAVE = "Give the text of model.to_json() for the model that these weights belong to."
 
@@ -69,13 +70,19 @@ def describe(
         except RecursionError:
             problems.append("its layers' arguments are nested too deeply.")
     source.architecture = source.architecture or unconnected(model, slots)
-    problems += (f"layer {path[:-1]!r}: {node.problem}." for path, node in nodes if node.problem)
+    problems += (
+        f"layer {path[:-1]!r}: {node.problem}."
+        for path, node in nodes
+        if node.problem and not has_further_variables(node)
+    )
     if problems and config and config.path:
         subject = f"--config {config.path} does not fit {source.path}"
         raise OptionError(f"{listed(subject, problems)} {_HOW_TO_SAVE}")
     if problems:
         more = f" There are {len(problems) - 1:,} more such problems." * (len(problems) > 1)
-        source.notes.append(f"The model's config does not account for it all: {problems[0]}{more}")
+        source.notes.append(
+            f"The model's config does not fit its weights, which are all kept: {problems[0]}{more}"
+        )
 
     tensors = {w.tensor.source_name: w.tensor for _, node in nodes for w in node.weights}
     source.tensors = [tensor._replace(name=names[key]) for key, tensor in tensors.items()]

@@ -68,7 +68,7 @@ class Graph:
     def _input(self, first: Node, model: Node) -> Port:
         """From an InputLayer, or from whichever layer comes first in a Sequential."""
         name = first.name if first.family == "InputLayer" else f"{first.name}_input"
-        while first.children and "input_layers" not in first.config:
+        while first.children:  # A model as the first layer brings its own input.
             first = first.children[0]
         stated = [first.config.get("batch_shape"), first.config.get("batch_input_shape")]
         stated += [model.config.get("build_input_shape"), _built_for(model)]

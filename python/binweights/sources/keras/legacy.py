@@ -8,9 +8,9 @@ from ...names import name_problem
 from ...tensor import Tensor
 from ..hdf5 import member
 from ..source import Source
-from .attributes import text_of, texts_of
+from .attributes import Groups, normalized, text_of
 from .config import parse_version
-from .named import Array, Groups, array_of
+from .named import Array, Lists, array_of, is_modern
 from .nodes import Dialect
 
 _OWN_WEIGHTS = "top_level_model_weights"
@@ -23,6 +23,7 @@ class LegacyFile:
         self._source = source
         self._prefix = prefix
         self._group = group
+        self._groups = Groups(root, source.tensors)
         self._tensors = {tensor.source_name: tensor for tensor in source.tensors}
         self._skipped = {skipped.source_name for skipped in source.skipped}
         if "nb_layers" in group.attrs:
@@ -35,15 +36,15 @@ class LegacyFile:
             key: text_of(group.attrs.get(key, root.attrs.get(key)))
             for key in ("keras_version", "backend")
         }
-        self.stated_version = parse_version(marks["keras_version"])
         names = [name for _, weights in lists for name, _ in weights]
-        version = self.stated_version or ((2, 0) if any("/" in name for name in names) else (1, 0))
+        modern = any(is_modern(name) for name in names)
+        version = parse_version(marks["keras_version"]) or (2 if modern else 1, 0)
         flipped: bool | None = marks["backend"] == "theano"
         # Only TensorFlow ends the name of a variable with ":0".
         if not marks["backend"] and version < (3, 0) and not any(n.endswith(":0") for n in names):
             flipped = None
         self.dialect = Dialect(version, flipped)
-        self.groups: Groups = [(name, self._arrays(weights)) for name, weights in lists]
+        self.groups: Lists = [(name, self._arrays(weights)) for name, weights in lists]
         self.own = self._arrays(own)
 
     def rest(self) -> list[Tensor]:
@@ -79,7 +80,7 @@ class LegacyFile:
         return [found for name in names for found in self._take(layer, name)]
 
     def _take(self, layer: str, name: str) -> list[tuple[str, Tensor]]:
-        path = "/".join(filter(None, f"{self._prefix}{layer}/{name}".split("/")))
+        path = normalized(f"{self._prefix}{layer}/{name}")
         if path in self._tensors:
             return [(name, self._tensors.pop(path))]
         if path in self._skipped:  # Such as a vocabulary. The summary counts it.
@@ -87,7 +88,7 @@ class LegacyFile:
         raise damaged(self._source.path, f"the weight {path!r} is listed, but is not there")
 
     def _names(self, layer: str, key: str) -> list[str]:
-        names = texts_of(self._group, layer, key)
+        names = self._groups.texts(self._prefix + layer, key)
         if names is None:
             raise damaged(self._source.path, f"the layer {layer!r} is listed, but is not there")
         if any(map(name_problem, names)):

@@ -33,7 +33,12 @@ class Array(NamedTuple):
     tensor: Tensor
 
 
-Groups: TypeAlias = list[tuple[str, list[Array]]]
+Lists: TypeAlias = list[tuple[str, list[Array]]]
+
+
+def is_modern(weight_name: str) -> bool:
+    """Whether Keras 2 or 3 chose this name: "fc/kernel", where Keras 1 has "fc_W"."""
+    return weight_name.removesuffix(":0").rpartition("/")[2] in _USUAL
 
 
 def array_of(weight_name: str, tensor: Tensor, dialect: Dialect) -> Array:
@@ -46,7 +51,7 @@ def array_of(weight_name: str, tensor: Tensor, dialect: Dialect) -> Array:
     return Array(tuple(owner), name, tensor)
 
 
-def attach_groups(model: Node, groups: Groups, dialect: Dialect) -> list[str]:
+def attach_groups(model: Node, groups: Lists, dialect: Dialect) -> list[str]:
     """Give each group to its layer. Returns the groups that have none, which become new layers."""
     layers = model.children = model.children or []
     filled = [group for group in groups if group[1]]
@@ -187,10 +192,7 @@ def loose_weights(
     if not arrays:
         return []
     inside = any(name in array.owner[:-1] for array in arrays)
-    node = unconfigured(name, arrays, dialect, nested or inside)
-    own = [Weight(w.name, None, w.tensor._replace(role=None, axes=None)) for w in node.weights]
-    inner = ((path, weight) for path, child in node.walk() for weight in child.weights)
-    return own + [Weight(f"{path}/{w.name}", None, w.tensor) for path, w in inner]
+    return unconfigured(name, arrays, dialect, nested or inside).as_parts()
 
 
 def _by_layer(arrays: list[Array]) -> dict[Path, Keyed]:

@@ -73,6 +73,9 @@ class Weight(NamedTuple):
     slot: str | None  # None if the layer's kind has no use for it.
     tensor: Tensor
 
+    def plain(self) -> Weight:
+        return Weight(self.name, None, self.tensor._replace(role=None, axes=None))
+
 
 @dataclass(slots=True, eq=False)
 class Node:
@@ -104,10 +107,13 @@ class Node:
     def keep_plain(self, problem: str) -> None:
         """Keep the arrays, but claim nothing about them."""
         self.problem = problem
-        self.weights = [
-            Weight(name, None, tensor._replace(role=None, axes=None))
-            for name, _, tensor in self.weights
-        ]
+        self.weights = [weight.plain() for weight in self.weights]
+
+    def as_parts(self) -> list[Weight]:
+        """All the weights, for a custom layer: only those of the layers inside it keep a role."""
+        inner = ((path, weight) for path, child in self.walk() for weight in child.weights)
+        own = [weight.plain() for weight in self.weights]
+        return own + [Weight(f"{path}/{w.name}", None, w.tensor) for path, w in inner]
 
 
 @lru_cache(maxsize=1024)

@@ -7,18 +7,19 @@ counter. Neither the weights' names nor the layers' order is stored.
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-
-import h5py
+from itertools import islice
 
 from ...dtypes import INTEGERS
 from ...names import name_problem, natural_key
 from ...tensor import Tensor
-from .attributes import links_of, texts_of
+from ..source import MAX_DEPTH
+from .attributes import Groups
 from .nodes import Dialect, Node, Weight, family_of, without_counter
 from .recognize import Keyed, keys_of, recognize
 from .variables import Variable, fewest_arrays, forms_of, variables_of, weights_of
 
 _DATASET = re.compile(r"(?:(.*)[/\\])?vars/(0|[1-9][0-9]*)", re.DOTALL)
+_STEP = re.compile(r"[^/\\]+")
 _SYNONYMS = {
     "_layer_checkpoint_dependencies": "layers",
     **{f"_{part}_dense": f"{part}_dense" for part in ("query", "key", "value", "output")},
@@ -63,23 +64,28 @@ class _Object:
 
 
 class NumberedFile:
-    """`roots` are the HDF5 files that hold `tensors`: one, or the shards."""
+    """`files` hold `tensors` between them: there is one, or one for each shard."""
 
-    def __init__(self, roots: Sequence[h5py.Group], tensors: Sequence[Tensor], depth: int) -> None:
-        self._roots = roots
+    def __init__(self, files: Sequence[Groups], tensors: Sequence[Tensor]) -> None:
+        self._files = files
         self._top = _Object("")
         self.rest: list[Tensor] = []  # What is no weight of any layer.
+        holders: dict[str, _Object] = {}
         for tensor in tensors:
             match = _DATASET.fullmatch(tensor.source_name)
-            steps = list(re.finditer(r"[^/\\]+", match[1] or "")) if match else []
-            holder = self._top
-            for step in steps[:depth]:
-                holder = holder.child(step[0], tensor.source_name[: step.end()])
-            if match and len(steps) <= depth and match[2] not in holder.arrays:
+            path = (match and match[1]) or ""
+            holder = holders.get(path) or holders.setdefault(path, self._object_at(path))
+            if match and match[2] not in holder.arrays:
                 holder.arrays[match[2]] = tensor
             else:
                 self.rest.append(tensor)
         self._set_state_aside(self._top)
+
+    def _object_at(self, path: str) -> _Object:
+        found = self._top
+        for step in islice(_STEP.finditer(path), MAX_DEPTH):
+            found = found.child(step[0], path[: step.end()])
+        return found
 
     def _set_state_aside(self, parent: _Object, in_layers: bool = False) -> None:
         for name, child in list(parent.children.items()):
@@ -113,9 +119,7 @@ class NumberedFile:
             _take_variables(node, found, variables_of(forms[0], dialect))
         if found.arrays or found.children:
             rest = self._unconfigured(node.name, "", found, dialect, weightless=False)
-            inner = ((f"{path}/", child) for path, child in rest.walk())
-            for prefix, holder in (("", rest), *inner):
-                node.weights += (Weight(prefix + w.name, None, w.tensor) for w in holder.weights)
+            node.weights += rest.as_parts()
 
     def unconfigured(self, dialect: Dialect) -> Node:
         """The model, as far as the file alone tells."""
@@ -157,17 +161,17 @@ class NumberedFile:
         """A Flatten has no dataset, but it matters to the layers after it."""
         parent = layers.path[: layers.path.rfind("/") + 1]
         own = layers.path[len(parent) :]
-        for root in self._roots:
-            for name in links_of(root, layers.path):
+        for file in self._files:
+            for name in file.links(layers.path):
                 layers.child(name, f"{layers.path}/{name}")
-            for link in links_of(root, parent):
+            for link in file.links(parent):
                 before, _, name = link.rpartition("\\")
                 if before == own:
                     layers.child(name, parent + link)
 
     def _name(self, found: _Object) -> str | None:
         """An object's own name; empty before Keras 3.6, and None for a list of objects."""
-        stated = (texts_of(root, f"{found.path}/vars", "name") for root in self._roots)
+        stated = (file.texts(f"{found.path}/vars", "name") for file in self._files)
         names = ["".join(texts) for texts in stated if texts is not None]
         name = max(names, default=None)
         return name if name is None or not name_problem(name) else ""
@@ -213,7 +217,7 @@ def _share(original: Node, node: Node) -> None:
     node.children = original.children
 
 
-def _take_variables(node: Node, found: _Object, variables: Sequence[Variable]) -> None:
+def _take_variables(node: Node, found: _Object, variables: tuple[Variable, ...]) -> None:
     arrays, keys = found.keyed(), keys_of(variables, numbered=True)
     owners = {variable.owner for variable in variables}
     weights = None

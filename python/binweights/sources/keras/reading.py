@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import h5py
 
-from ..source import MAX_DEPTH, Source, SourceOptions
-from .attributes import text_of
+from ..source import Source, SourceOptions
+from .attributes import Groups, text_of
 from .config import version_of
 from .describe import choose_config, describe
 from .legacy import LegacyFile
@@ -29,12 +29,12 @@ def read_legacy(source: Source, root: h5py.Group, prefix: str, options: SourceOp
 
 def read_numbered(
     source: Source,
-    roots: Sequence[h5py.Group],
+    files: Sequence[Groups],
     options: SourceOptions,
     own_config: bytes | None = None,
     version: tuple[int, int] | None = None,
 ) -> None:
-    file = NumberedFile(roots, source.tensors, MAX_DEPTH)
+    file = NumberedFile(files, source.tensors)
     config = choose_config(source, own_config, options)
     dialect = Dialect(max(version or (version_of(config.model) if config else (3, 0)), (2, 12)))
     if config:

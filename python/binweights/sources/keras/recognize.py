@@ -56,7 +56,7 @@ def _only_form(
     forms = [
         form
         for form, keys in _forms_by_keys(numbered, dialect).get(frozenset(shapes), ())
-        if fits(variables_of(form, dialect), [shapes[key] for key in keys], {})
+        if fits(variables_of(form, dialect), tuple(shapes[key] for key in keys))
     ]
     if named := [form for form in forms if (form.family, form.rank) == (family, rank)]:
         forms = named

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from .config import ConfigError
@@ -19,6 +21,7 @@ _HARMLESS = re.compile(
     r"|zero_output_for_mask|fused|lora_rank|lora_alpha|autocast|shared_axes"
     r"|(query|key|value)_shape|softmax_robust_masking"
 )
+_is_harmless = lru_cache(maxsize=1024)(_HARMLESS.fullmatch)
 
 
 class Settings:
@@ -36,8 +39,8 @@ class Settings:
 
     def check_all_read(self) -> None:
         """Keras gains options over time. One that is set and not known may change the result."""
-        for key in sorted(self._unread):
-            if self._config[key] and not _HARMLESS.fullmatch(key):
+        for key in filterfalse(_is_harmless, sorted(self._unread)):
+            if self._config[key]:
                 raise self.refuse(key)
 
     def flag(self, key: str) -> bool:

@@ -68,6 +68,13 @@ def forms_of(node: Node, dialect: Dialect) -> list[Form]:
     return [form._replace(out_first=config.get("data_format") == "channels_first")]
 
 
+def has_further_variables(node: Node) -> bool:
+    """Whether an option, such as Keras's own quantisation, adds variables that are not listed here."""
+    config = (node.inner or node).config
+    options = ("renorm", "lora_rank", "use_gate", "quantization_config")
+    return any(map(config.get, options)) or "Quantized" in str(config.get("dtype"))
+
+
 def fewest_arrays(node: Node, dialect: Dialect) -> int | None:
     """At least how many arrays a layer or model has; None if it may have any, or none."""
     if node.children is None:
@@ -189,7 +196,12 @@ def _attention(form: Form) -> list[Variable]:
     return own
 
 
-def fits(variables: Sequence[Variable], shapes: Sequence[Shape], known: Lengths) -> bool:
+@lru_cache(maxsize=4096)
+def fits(
+    variables: tuple[Variable, ...],
+    shapes: tuple[Shape, ...],
+    known: tuple[tuple[str, Any], ...] = (),
+) -> bool:
     """Whether the shapes agree with each other, and with the symbols that are `known`."""
     lengths = dict(known)
     for variable, shape in zip(variables, shapes, strict=True):
@@ -220,9 +232,9 @@ def _solve(product: str, length: int, lengths: Lengths) -> bool:
     return length > 0 if new else length == 1
 
 
-def weights_of(variables: Sequence[Variable], tensors: Sequence[Tensor]) -> list[Weight] | None:
+def weights_of(variables: tuple[Variable, ...], tensors: Sequence[Tensor]) -> list[Weight] | None:
     """The tensors as these variables, or None if they cannot be."""
-    if len(variables) != len(tensors) or not fits(variables, [t.shape for t in tensors], {}):
+    if len(variables) != len(tensors) or not fits(variables, tuple(t.shape for t in tensors)):
         return None
     weights = []
     for variable, tensor in zip(variables, tensors, strict=True):
