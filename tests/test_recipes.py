@@ -127,6 +127,7 @@ def test_paths_in_a_recipe_start_from_its_folder(src, out, tmp_path):
         ('[[rules]]\nmatch = "fc2/*"\naxis = 1', "axis .* only .*int8"),
         ('verbatim = "no"', "must be true or false"),
         ('flatten = { "fc1/kernel" = [2, 2, 8] }', "Add --layout"),
+        ("", "is empty"),
         ("dtype = float16", "not valid TOML.*line 1"),
         ("x = " + "[" * 5000, "not valid TOML"),
         ("# caf\udce9", "not UTF-8"),
@@ -259,6 +260,11 @@ def test_a_failed_job_writes_no_depfile(out):
     with pytest.raises(bw.CastError):
         bw.save({"w": np.float32([1e9])}, out, dtype="float16", depfile=out.with_name("out.d"))
     assert os.listdir(out.parent) == []
+
+
+def test_a_depfile_never_replaces_an_output(weights, out):
+    with pytest.raises(bw.OutputError, match="two outputs"):
+        bw.save(weights, out, depfile=out.with_suffix(".manifest.json"))
 
 
 def test_the_recipe_in_the_manual_works(weights, out):

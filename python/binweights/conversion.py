@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack, cast
 
@@ -20,7 +19,6 @@ from .report import Report, Written
 from .sources import Source, SourceOptions, open_source
 from .targets import Job, Target, TargetOptions, find_target
 from .targets.bin import Writer as BinWriter
-from .targets.bin import manifest_path
 from .tensor import Skipped, Tensor
 
 # `verify --against` must open the source with these again.
@@ -69,15 +67,20 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
         def skipped() -> list[Skipped]:
             return [*source.skipped, *planner.skipped]
 
+        depfile = None
         if options.get("dry_run"):
             for batch in batches:
                 target.check(batch, dst)
         else:
-            with _writing_depfile(options.get("depfile"), dst, source):
-                target.write(Job(dst, source, batches, skipped, engine, outputs))
+            if (depfile_path := options.get("depfile")) is not None:
+                from .depfile import rule
+
+                depfile = outputs.create(depfile_path)
+                depfile.write(rule(dst, source.path, source.inputs.paths))
+            target.write(Job(dst, source, batches, skipped, engine, outputs))
     return Report(
         source=source.path,
-        files=[output.path for output in outputs.files],
+        files=[output.path for output in outputs.files if output is not depfile],
         tensors=written,
         skipped=skipped(),
         flushed=engine.flushed,
@@ -136,19 +139,3 @@ def _one_by_one(stream: Iterator[Tensor], planner: Planner) -> Iterator[list[Ten
         yield batch
         batch.clear()
     planner.plan([])
-
-
-@contextmanager
-def _writing_depfile(path: StrPath | None, dst: str, source: Source) -> Iterator[None]:
-    """A depfile that cannot be written stops the job early, and a failed job leaves none."""
-    if path is None:
-        yield
-        return
-    from .depfile import rule
-
-    if os.path.realpath(path) in map(os.path.realpath, (dst, manifest_path(dst))):
-        raise OptionError(f"--depfile {os.fspath(path)!r} is an output. Choose another path.")
-    with Outputs(source.inputs) as outputs:
-        outputs.create(path).write(rule(dst, source.path, source.inputs.paths))
-        yield
-        outputs.commit()

@@ -104,6 +104,10 @@ def _recipe_options(recipe: Any, known: Collection[str]) -> dict[str, Any]:
 
         subject, folder = os.fspath(recipe), os.path.dirname(recipe)
         recipe = _parsed(subject, "TOML", lambda data: tomllib.loads(data.decode("utf-8-sig")))
+        if not recipe:
+            raise OptionError(
+                f"{subject}: this recipe is empty. Fill it in, or leave out --recipe."
+            )
     allowed = [key for key in known if key not in ("recipe", "progress")]
     options: dict[str, Any] = {}
     try:
