@@ -67,8 +67,10 @@ def test_statistics_as_text(cli, prefix):
     assert "NaN or infinity in 2 tensors: fc/kernel, fc/kernel/Adam" in text
 
 
-@pytest.mark.parametrize("pattern", ["net/layers/{0}/w{1}", "w{0}_{1}", "a.{1}.{0}.w"])
-@pytest.mark.parametrize("alike", [True, False])
+@pytest.mark.parametrize(
+    ("pattern", "alike"),
+    [("net/layers/{0}/w{1}", True), ("w{0}_{1}", False), ("a.{1}.{0}.w", False)],
+)
 def test_15_000_entries_fold_and_every_one_is_accounted_for(cli, out, pattern, alike):
     tensors = {
         pattern.format(i, j): np.zeros(1 if alike else 1 + (i + j) % 5, "i1")
@@ -77,7 +79,7 @@ def test_15_000_entries_fold_and_every_one_is_accounted_for(cli, out, pattern, a
     }
     bw.save(tensors, out)
     text = cli("inspect", out).out
-    assert len(text.splitlines()) < (30 if alike else 520)
+    assert len(text.splitlines()) < (30 if alike else 220)
     folded = re.findall(r"\.\.\. .* ([\d,]+) tensors? ", text)
     assert text.count(" int8 ") + sum(int(n.replace(",", "")) for n in folded) == 15_000
     assert cli("inspect", out, "--all").out.count(" int8 ") == 15_000

@@ -255,6 +255,7 @@ def test_step(run, out, cli):
         assert read(run / name, step=5)["w"] == 5
     assert cli("convert", run, out, "--step", 10).status == 0
     assert bw.load(out)["w"] == 10
+    assert "'模型-100', the latest of 3" in bw.convert(run, out).notes[0]
     assert "Steps kept: 5, 10, 100" in cli("inspect", run).out
     for path, step, cause in [
         (run, 0, "no checkpoint of step 0. There is 模型-5"),

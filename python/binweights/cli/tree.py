@@ -11,7 +11,8 @@ from ..text import count, human_size, printable
 
 Row = tuple[str, ...]
 
-MAX_ROWS = 500
+_MAX_UNFOLDED = 500  # Tensors.
+_MAX_FOLDED_ROWS = 200
 _MAX_LEVELS = 12
 _MAX_NAME_WIDTH = 120  # A longer name pushes only its own row to the right.
 _NUMBER = re.compile(r"[0-9]+")
@@ -44,13 +45,13 @@ class _Group:
 def rows(
     tensors: Sequence[Tensor], cells: Callable[[Tensor], Row], fold: bool
 ) -> tuple[list[Row], bool]:
-    """Rows that start with a name, dtype, shape and size; and whether any tensor has none."""
+    """Rows that start with a name, dtype, shape and size; and whether they were folded."""
     root = _Group(tensors, "/" if any("/" in tensor.name for tensor in tensors) else ".")
-    if not fold or len(tensors) <= MAX_ROWS:
+    if not fold or len(tensors) <= _MAX_UNFOLDED:
         return list(_rows(root, cells, "", 0)), False
-    for most in (MAX_ROWS // 2, 100, 50, 20, 10, 5, 3, 2, 1):
-        found = list(islice(_rows(root, cells, "", most), MAX_ROWS + 1))
-        if len(found) <= MAX_ROWS:
+    for most in (100, 50, 20, 10, 5, 3, 2, 1):
+        found = list(islice(_rows(root, cells, "", most), _MAX_FOLDED_ROWS + 1))
+        if len(found) <= _MAX_FOLDED_ROWS:
             break
     return found, True
 

@@ -73,6 +73,10 @@ def choose(source: Source, found: dict[str, str], state: str, step: int | None) 
             latest, doubt = "", "the `checkpoint` file cannot be read"
         if latest in found:
             choices = [latest]
+            if len(found) > 1:
+                source.notes.append(
+                    f"Read {latest!r}, the latest of {len(found)} checkpoints; --step chooses."
+                )
         elif len(found) == 1:
             source.notes.append(f"Read {choices[0]!r}, the only checkpoint present: {doubt}.")
     if len(choices) > 1:
