@@ -26,7 +26,7 @@ def load_image(path: str, size: tuple[int, int] | None = None, channels: int = 3
     `size` is (height, width). `channels` is 1 for grey or 3 for RGB.
     """
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise BinweightsError(
             "reading images needs Pillow. Install it with `pip install pillow`."
@@ -41,7 +41,7 @@ def load_image(path: str, size: tuple[int, int] | None = None, channels: int = 3
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
             image = image.convert("L" if channels == 1 else "RGB")
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         known = ", ".join(_FORMATS)
         raise NotAnImageError(f"{path}: this is not an image in one of {known}.") from None
     except Image.DecompressionBombError:
