@@ -27,6 +27,8 @@ endfunction()
 function(binweights_add_model target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "ARRAY" "NAME;SOURCE;SECTION" "OPTIONS;DEPENDS")
   list(REMOVE_ITEM arg_KEYWORDS_MISSING_VALUES OPTIONS DEPENDS)
+  set(system_headers complex endian error features float limits link locale math memory search
+    signal string strings time values)
   if(DEFINED arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "binweights_add_model does not know `${arg_UNPARSED_ARGUMENTS}`. "
       "Options of `binweights convert` go after OPTIONS.")
@@ -36,6 +38,9 @@ function(binweights_add_model target)
     message(FATAL_ERROR "binweights_add_model: `${target}` is not a target. Add the target first.")
   elseif(NOT DEFINED arg_SOURCE OR NOT "${arg_NAME}" MATCHES "^[A-Za-z][A-Za-z0-9_]*$")
     message(FATAL_ERROR "binweights_add_model needs a SOURCE, and a NAME that is a C identifier.")
+  elseif(arg_NAME IN_LIST system_headers)
+    message(FATAL_ERROR "binweights_add_model: ${arg_NAME}.h would hide the C library's header. "
+      "Choose another NAME, such as ${arg_NAME}_model.")
   elseif(TARGET ${target}_${arg_NAME}_model)
     message(FATAL_ERROR "binweights_add_model: `${target}` already has a model named ${arg_NAME}.")
   endif()

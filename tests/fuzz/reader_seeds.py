@@ -4,4 +4,17 @@ import shutil
 import sys
 from pathlib import Path
 
-shutil.copy(Path(__file__).parent.parent / "fixtures" / "v1.bin", sys.argv[1])
+import numpy as np
+
+import binweights as bw
+
+folder = Path(sys.argv[1])
+shutil.copy(Path(__file__).parent.parent / "fixtures" / "v1.bin", folder)
+
+# In a small file, more mutations land on a field that matters.
+kernel = np.random.default_rng(0).standard_normal((2, 1, 32), np.float32)
+recipes = [{"dtype": "float16"}, *({"quantize": q} for q in ("int8", "fixed16", "q8_0", "q4_0"))]
+for number, recipe in enumerate(recipes):
+    path = folder / f"{number}.bin"
+    bw.save({"a/kernel": kernel}, path, align=1, metadata={"labels": "a\nb"}, **recipe)
+    path.with_suffix(".manifest.json").unlink()

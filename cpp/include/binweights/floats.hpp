@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "reader.hpp"
 #include "simd.hpp"
@@ -16,17 +17,31 @@ namespace binweights {
 namespace floats {
 inline namespace BINWEIGHTS_ISA {
 
+// Sign-extends simd::kLanes values. GCC makes several steps of simd::convert, or scalar code.
+template <class T, std::size_t... kLane>
+inline simd::I32 load_integers(const void* in, std::index_sequence<kLane...> /*lanes*/) noexcept {
+#if BINWEIGHTS_VECTOR_BYTES == 16 && (defined(__SSE2__) || defined(__ARM_NEON))
+  using Packed = std::conditional_t<sizeof(T) == 1, std::uint32_t, std::uint64_t>;
+  const simd::Vec<Packed, 16 / sizeof(Packed)> packed = {simd::load<Packed>(in)};
+  auto bytes = simd::bit_cast<simd::Vec<std::int8_t, 16>>(packed);
+  if constexpr (sizeof(T) == 1) bytes = simd::zip<0>(bytes, bytes);
+  const auto words = simd::bit_cast<simd::Vec<std::int16_t, 8>>(bytes);
+  return simd::bit_cast<simd::I32>(simd::zip<0>(words, words)) >> (32 - 8 * sizeof(T));
+#else
+  const auto values = simd::load<simd::Vec<T>>(in);
+  return simd::I32{values[kLane]...};
+#endif
+}
+
 // simd::kLanes values of float, Float16, BFloat16, int8_t or int16_t.
 template <class T>
 inline simd::F32 load(const void* in) noexcept {
-  using I16 = simd::Vec<std::int16_t>;
   if constexpr (std::is_same_v<T, Float16>) {
     return simd::from_float16(simd::load<simd::U16>(in));
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return simd::from_bfloat16(simd::load<simd::U16>(in));
   } else if constexpr (std::is_integral_v<T>) {
-    const auto words = simd::convert<I16>(simd::load<simd::Vec<T>>(in));
-    return simd::convert<simd::F32>(simd::convert<simd::I32>(words));
+    return simd::convert<simd::F32>(load_integers<T>(in, std::make_index_sequence<simd::kLanes>()));
   } else {
     return simd::load<simd::F32>(in);
   }
