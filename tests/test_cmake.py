@@ -195,15 +195,17 @@ def test_a_bad_call_is_explained(project, installed, arguments, message):
     ],
 )
 def test_the_example_runs_against_the_wheel(tmp_path, wheel, cpu, tools):
-    require("ninja", *tools)
+    require(*tools)
     source = shutil.copytree(ROOT / "examples" / "firmware", tmp_path / "firmware")
     shutil.copy(ROOT / "examples" / "shapes.h5", tmp_path)
     options = [f"-Dbinweights_DIR={wheel}", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON"]
     if tools:
         options.append(f"-DCMAKE_TOOLCHAIN_FILE=toolchains/{cpu}.cmake")
-        # As in many toolchain files, which must not hide the program that converts.
-        options += ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}"]
-        options += ["-DCMAKE_FIND_ROOT_PATH=/absent", "-DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=ONLY"]
+        # Some toolchain files say this. It must not hide the program that converts.
+        (root := tmp_path / "root.cmake").write_text(
+            "set(CMAKE_FIND_ROOT_PATH /absent)\nset(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM ONLY)\n"
+        )
+        options.append(f"-DCMAKE_PROJECT_INCLUDE={root}")
     run("cmake", "-S", source, "-B", tmp_path / "build", *options)
     run("cmake", "--build", tmp_path / "build")
     tested = attempt("ctest", "--test-dir", tmp_path / "build", "--verbose", "--timeout", 20)

@@ -13,8 +13,12 @@ void require(bool ok) {
   if (!ok) std::abort();
 }
 
+bool is_c_string(std::string_view text) {
+  return std::string_view(text.data(), text.size() + 1).find('\0') == text.size();
+}
+
 void use(const Tensor& tensor) {
-  require(std::strlen(tensor.name().data()) == tensor.name().size());
+  require(is_c_string(tensor.name()));
   const std::uint64_t count = tensor.shape().element_count();
   require(tensor.bytes().size() == bytes_for(tensor.dtype(), count));
   require(tensor.checksum_matches() && tensor.data(tensor.dtype()));
@@ -49,7 +53,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   }
   for (const Metadata item : reader->metadata()) {
     require(*reader->metadata(item.key) == item.value);
-    require(std::strlen(item.value.data()) == item.value.size());
+    require(is_c_string(item.key) && is_c_string(item.value));
   }
   require(reader->label(size % 4)->find('\n') == std::string_view::npos);
   return 0;
