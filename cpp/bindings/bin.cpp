@@ -50,6 +50,7 @@ void define(py::module_& module) {
   store_le(magic, format::kMagic);
   module.attr("DTYPES") = dtypes;
   module.attr("MAGIC") = py::bytes(reinterpret_cast<const char*>(magic), sizeof magic);
+  module.attr("VERSION") = format::kVersion;
   module.attr("HEADER_SIZE") = format::header::kSize;
   module.attr("MAX_RANK") = format::kMaxRank;
   module.attr("MAX_NAME_SIZE") = format::kMaxNameSize;

@@ -1,7 +1,7 @@
 #include <binweights/crc32c.hpp>
 
-#include "../core/file_sink.hpp"
 #include "../core/memory_sink.hpp"
+#include "../core/write.hpp"
 #include "translate.hpp"
 
 namespace binweights::bindings {
@@ -9,22 +9,36 @@ namespace {
 
 using Counts = std::vector<std::int64_t>;
 
-std::pair<std::vector<std::uint32_t>, Counts> write(const py::list& descriptions, int fd,
-                                                    const Counts& offsets, bool write_back,
-                                                    const py::tuple& options) {
-  const std::vector<core::Tensor> tensors = to_tensors(descriptions);
-  const core::Settings settings = to_settings(options);
-  const py::gil_scoped_release no_gil;
-  std::vector<core::FileSink::Slot> slots;
-  slots.reserve(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    slots.push_back({offsets.at(i), core::bytes_of(tensors[i]), tensors[i].dtype});
+std::vector<core::Encoding> to_encodings(const py::list& rows) {
+  std::vector<core::Encoding> encodings;
+  for (const py::handle item : rows) {
+    const auto row = item.cast<py::tuple>();
+    core::Encoding& encoding = encodings.emplace_back();
+    encoding.tensor = row[0].cast<std::size_t>();
+    encoding.dtype = to_dtype(row[1]);
+    encoding.shape = to_dims(row[2]);
+    encoding.axes = to_dims(row[3]);
+    encoding.power_of_two = row[4].cast<bool>();
   }
-  core::FileSink sink(fd, std::move(slots), write_back);
-  Counts flushed = core::stream(tensors, sink, settings);
-  std::vector<std::uint32_t> crcs(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) crcs[i] = sink.crc(i);
-  return {std::move(crcs), std::move(flushed)};
+  return encodings;
+}
+
+py::tuple write(const py::list& descriptions, const py::list& rows, int fd, const Counts& offsets,
+                bool write_back, const py::tuple& options) {
+  std::vector<core::Tensor> tensors = to_tensors(descriptions);
+  const std::vector<core::Encoding> encodings = to_encodings(rows);
+  const core::Settings settings = to_settings(options);
+  core::Written written;
+  {
+    const py::gil_scoped_release no_gil;
+    written = core::write(tensors, encodings, {fd, offsets, write_back}, settings);
+  }
+  py::list quantized;
+  for (const auto& [scales, loss] : written.quantized) {
+    const py::bytes bytes(reinterpret_cast<const char*>(scales.data()), 4 * scales.size());
+    quantized.append(py::make_tuple(bytes, loss.largest, loss.signal, loss.noise));
+  }
+  return py::make_tuple(written.crcs, written.flushed, quantized);
 }
 
 Counts read(const py::list& descriptions, const py::list& arrays, const py::tuple& options) {

@@ -20,13 +20,16 @@ void translate(std::exception_ptr thrown) {
   } catch (const core::CastError& error) {
     raise("CastFailure", py::make_tuple(error.tensor, error.element, name_of(error.dtype),
                                         py::bytes(error.value)));
+  } catch (const core::QuantizeError& error) {
+    raise("QuantizeFailure", py::make_tuple(error.tensor, error.element, error.value));
   } catch (const core::FormatError& error) {
     raise("FormatFailure", py::make_tuple(error.what()));
   }
 }
 
 void define(py::module_& module) {
-  for (const char* name : {"IoFailure", "ChecksumFailure", "CastFailure", "FormatFailure"}) {
+  for (const char* name :
+       {"IoFailure", "ChecksumFailure", "CastFailure", "QuantizeFailure", "FormatFailure"}) {
     const std::string qualified = std::string("binweights._core.") + name;
     module.attr(name) = py::reinterpret_steal<py::object>(
         PyErr_NewException(qualified.c_str(), PyExc_Exception, nullptr));

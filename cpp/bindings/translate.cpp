@@ -12,6 +12,17 @@ py::handle field(py::handle tuple, Py_ssize_t position) {
   return item;
 }
 
+core::Factors to_factors(py::handle object, std::int64_t pitch) {
+  core::Axes axes;
+  for (const py::handle axis : field(object, 3)) {
+    const core::Dims walk = to_dims(axis);
+    axes.push_back({walk.at(0), walk.at(1), walk.at(2)});
+  }
+  return {to_memory(field(object, 0)()),
+          field(object, 1).cast<std::int64_t>(),
+          {axes, field(object, 2).cast<std::int64_t>(), pitch}};
+}
+
 core::View to_view(py::handle object) {
   core::View view;
   const py::handle storage = field(object, 0);
@@ -36,6 +47,12 @@ core::View to_view(py::handle object) {
                      field(checksum, 1).cast<std::int64_t>(),
                      field(checksum, 2).cast<std::uint32_t>()};
   }
+  const py::handle factors = field(object, 8);
+  for (Py_ssize_t i = 0; i < PyTuple_Size(factors.ptr()); ++i) {
+    view.factors.push_back(to_factors(field(factors, i), core::pitch(view)));
+  }
+  view.blocks_at = field(object, 9).cast<std::int64_t>();
+  if (const py::handle codes = field(object, 10); !codes.is_none()) view.codes = to_memory(codes);
   return view;
 }
 

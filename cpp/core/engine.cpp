@@ -1,5 +1,6 @@
 #include "engine.hpp"
 
+#include <limits>
 #include <mutex>
 #include <numeric>
 #include <optional>
@@ -10,6 +11,8 @@
 
 namespace binweights::core {
 namespace {
+
+constexpr std::int64_t kLargestJointGrain = 1 << 21;  // Values.
 
 // A mistake in a description must not become a wild access or a tensor with holes.
 void validate(const Tensor& tensor) {
@@ -23,7 +26,11 @@ void validate(const Tensor& tensor) {
   ok = ok && count % tensor.block == 0;
   for (const View& view : tensor.views) {
     ok = ok && view.start.size() == rank && view.shape.size() == rank &&
-         view.strides.size() == rank && !is_block(view.dtype) && (view.fd >= 0 || !view.checksum);
+         view.strides.size() == rank && (view.fd >= 0 || !view.checksum) &&
+         (view.codes.data == nullptr || (view.codes.end == 256 * 4 && width(view.dtype) == 1));
+    for (const Factors& factors : view.factors) {
+      ok = ok && factors.channels.lie_within(factors.values.end / 4);
+    }
     for (std::size_t i = 0; ok && i < rank; ++i) {
       ok = view.start[i] >= 0 && view.shape[i] >= 0 &&
            view.shape[i] <= tensor.grid[i] - view.start[i];
@@ -34,40 +41,55 @@ void validate(const Tensor& tensor) {
 }
 
 // Tiles hold whole blocks, and whole views where those have to be decoded.
-Extents grain_of(const Tensor& tensor) {
+Extents grain_of(const Tensor* tensors, std::size_t count) {
+  const Tensor& tensor = tensors[0];
   Extents grain(tensor.grid.size(), 1);
-  for (const View& view : tensor.views) {
-    if (!view.decode) continue;
-    for (std::size_t i = 0; i < grain.size(); ++i) grain[i] = std::max(grain[i], view.shape[i]);
+  for (const Tensor* one = tensors; one != tensors + count; ++one) {
+    Extents own = grain;
+    for (const View& view : one->views) {
+      if (!view.decode) continue;
+      for (std::size_t i = 0; i < own.size(); ++i) own[i] = std::max(own[i], view.shape[i]);
+    }
+    // Pieces that cross, such as rows and columns, are decoded again rather than all held at once.
+    const auto size = std::accumulate(own.begin(), own.end(), std::int64_t{1}, std::multiplies());
+    if (one == tensors || size <= kLargestJointGrain) grain = own;
   }
   std::int64_t missing = tensor.block;
   for (std::size_t i = grain.size(); i-- > 0 && missing > 1;) {
-    grain[i] = std::lcm(grain[i], tensor.grid[i] % missing == 0 ? missing : tensor.grid[i]);
+    const std::int64_t step = tensor.grid[i] % missing == 0 ? missing : tensor.grid[i];
+    grain[i] = (grain[i] + step - 1) / step * step;
     missing /= std::gcd(missing, tensor.grid[i]);
   }
   return grain;
 }
 
 // In a tile's axes, `out` is the stride within the whole tensor, in elements.
-Cut cut_into_tiles(const Tensor& tensor, const Sink& sink, const Settings& settings,
-                   std::int64_t most_bytes) {
+// Of a pair, the first is taken to be stored row-major, and the second's storage counts.
+Cut cut_into_tiles(const Tensor* tensors, std::size_t count, const Sink& sink,
+                   std::int64_t preferred_bytes, std::int64_t most_bytes) {
+  const Tensor& tensor = tensors[count - 1];
   const View& view = tensor.views.front();
   Axes axes;
   for (std::size_t i = 0; i < tensor.grid.size(); ++i) {
     axes.push_back({tensor.grid[i], view.strides[i], 0});
   }
   pack(axes, &Axis::out, 1);
-  const std::int64_t in = width(view.dtype);
-  const std::int64_t out = width(tensor.dtype);
+  const auto reads = [](const View& from) {
+    return from.fd >= 0 ? CutRule::Side{16, (16 << 10) / pitch(from)}
+                        : CutRule::Side{1, from.decode ? 0 : 512 / pitch(from)};
+  };
+  std::int64_t out = 0;
+  for (std::size_t i = 0; i < count; ++i) out += width(tensors[i].dtype);
   // A scattered write costs tens of reads: it takes a lock and fragments the page cache.
-  const CutRule::Side reads = view.fd >= 0 ? CutRule::Side{16, (16 << 10) / in}
-                                           : CutRule::Side{1, view.decode ? 0 : 512 / in};
-  const CutRule::Side writes =
-      sink.wants_long_runs() ? CutRule::Side{512, (512 << 10) / out} : CutRule::Side{1, 512 / out};
-  return {axes, grain_of(tensor), {reads, writes, settings.tile_bytes / out, most_bytes / out}};
+  const CutRule::Side writes = count > 1                ? reads(tensors[0].views.front())
+                               : sink.wants_long_runs() ? CutRule::Side{512, (512 << 10) / out}
+                                                        : CutRule::Side{1, 512 / out};
+  return {axes,
+          grain_of(tensors, count),
+          {reads(view), writes, preferred_bytes / out, most_bytes / out}};
 }
 
-struct Range {
+struct Checked {
   std::size_t tensor;
   int fd;
   Checksum checksum;
@@ -75,8 +97,8 @@ struct Range {
 
 // The distinct checksums of the views that `wanted` accepts.
 template <class Wanted>
-std::vector<Range> ranges_of(const std::vector<Tensor>& tensors, Wanted wanted) {
-  std::vector<Range> ranges;
+std::vector<Checked> ranges_of(const std::vector<Tensor>& tensors, Wanted wanted) {
+  std::vector<Checked> ranges;
   std::set<std::tuple<int, std::int64_t, std::int64_t, std::uint32_t>> seen;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     for (const View& view : tensors[i].views) {
@@ -90,12 +112,12 @@ std::vector<Range> ranges_of(const std::vector<Tensor>& tensors, Wanted wanted) 
   return ranges;
 }
 
-void verify_ranges(const std::vector<Range>& ranges, const Settings& settings) {
+void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings) {
   if (ranges.empty()) return;
   const std::int64_t step = settings.strip_bytes;
   std::vector<std::int64_t> ends;  // Of each range, in steps from the start of the first.
   std::int64_t total = 0;
-  for (const Range& range : ranges) {
+  for (const Checked& range : ranges) {
     total += range.checksum.size;
     ends.push_back((ends.empty() ? 0 : ends.back()) + (range.checksum.size + step - 1) / step);
   }
@@ -136,7 +158,7 @@ bool tiles_stay_small(const std::vector<Tensor>& tensors) {
   return std::all_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) {
     if (bytes_of(tensor) < (8 << 20)) return true;
     const View& view = tensor.views.front();
-    return !view.decode && is_packed(axes_of(view), &Axis::in, width(view.dtype));
+    return !view.decode && is_packed(axes_of(view), &Axis::in, pitch(view));
   });
 }
 
@@ -146,6 +168,7 @@ class Stream {
       : tensors_(tensors),
         sink_(sink),
         settings_(settings),
+        group_(sink.takes_pairs() ? 2 : 1),
         crew_(settings, total_bytes(tensors), sink.waits() && tiles_stay_small(tensors) ? 2 : 1),
         flushed_(tensors.size()) {
     std::size_t views = 0;
@@ -176,24 +199,40 @@ class Stream {
   }
 
  private:
-  // One tile of tensor `begin`, or all of the small tensors in [begin, end).
+  // Some tiles of tensor `begin`, or all of the small tensors in [begin, end).
   struct Task {
     std::size_t begin;
     std::size_t end;
-    std::int64_t tile;
+    std::int64_t first_tile;
+    std::int64_t end_tile;
   };
 
+  // What one thread works with.
+  struct Worker {
+    Gatherer gatherer;
+    os::Buffer buffer;
+    Sink::Lane& lane;
+  };
+
+  std::int64_t preferred_bytes(std::size_t number) const {
+    return sink_.digests(number) ? settings_.strip_bytes : settings_.tile_bytes;
+  }
+
   Cut tiles_of(std::size_t number) const {
-    return cut_into_tiles(tensors_[number], sink_, settings_, most_bytes_);
+    return cut_into_tiles(&tensors_[number], group_, sink_, preferred_bytes(number), most_bytes_);
+  }
+
+  std::int64_t group_bytes(std::size_t number) const {
+    return bytes_of(tensors_[number]) + (group_ > 1 ? bytes_of(tensors_[number + 1]) : 0);
   }
 
   std::optional<Task> claim() {
     const std::scoped_lock lock(mutex_);
-    Task task = {next_tensor_, next_tensor_, next_tile_};
+    Task task = {next_tensor_, next_tensor_, 0, std::numeric_limits<std::int64_t>::max()};
     const std::int64_t room = std::min(settings_.tile_bytes, most_bytes_);
     // Count each tensor as 2 KiB more, for the work that it takes whatever its size.
-    for (std::int64_t bytes = 0; task.end < tensors_.size(); ++task.end) {
-      bytes += bytes_of(tensors_[task.end]);
+    for (std::int64_t bytes = 0; task.end < tensors_.size(); task.end += group_) {
+      bytes += group_bytes(task.end);
       if (bytes > room) break;
       bytes += 2 << 10;
     }
@@ -203,61 +242,83 @@ class Stream {
     }
     if (task.begin == tensors_.size()) return std::nullopt;
     if (next_tile_ == 0) tile_count_ = tiles_of(task.begin).count();
-    if (++next_tile_ == tile_count_) {
+    // Small tiles go in batches, whose results are long enough to write once they have shrunk.
+    const std::int64_t batch = sink_.digests(task.begin) ? 4 * settings_.tile_bytes : 0;
+    const std::int64_t tiles = batch / (group_bytes(task.begin) / tile_count_);
+    task.first_tile = next_tile_;
+    task.end_tile = next_tile_ =
+        std::min(next_tile_ + std::max<std::int64_t>(tiles, 1), tile_count_);
+    task.end += group_;
+    if (next_tile_ == tile_count_) {
       next_tile_ = 0;
-      ++next_tensor_;
+      next_tensor_ = task.end;
     }
-    ++task.end;
     return task;
   }
 
   void work(Sink::Lane& lane) {
-    Gatherer gatherer(settings_, settings_.kernels ? *settings_.kernels : kernels_named(""), crew_);
-    os::Buffer buffer;
+    Worker worker = {{settings_, kernels_of(settings_), crew_}, {}, lane};
     while (const std::optional<Task> task = claim()) {
-      for (std::size_t number = task->begin; number < task->end; ++number) {
-        if (bytes_of(tensors_[number]) > 0) move_tile(number, task->tile, gatherer, buffer, lane);
+      for (std::size_t number = task->begin; number < task->end; number += group_) {
+        if (bytes_of(tensors_[number]) == 0) continue;
+        const Cut tiles = tiles_of(number);
+        const std::int64_t end = std::min(task->end_tile, tiles.count());
+        for (std::int64_t i = task->first_tile; i < end; ++i) move_tile(number, tiles, i, worker);
       }
     }
-    gatherer.finish();
+    worker.gatherer.finish();
     lane.finish();
   }
 
-  void move_tile(std::size_t number, std::int64_t tile_number, Gatherer& gatherer,
-                 os::Buffer& buffer, Sink::Lane& lane) {
-    const Tensor& tensor = tensors_[number];
-    const std::int64_t size = width(tensor.dtype);
+  void fill(std::size_t number, const Tile& tile, Worker& worker) {
+    std::atomic<std::uint32_t>* crcs = crcs_.data() + first_view_[number];
+    flushed_[number] += worker.gatherer.fill(tensors_[number], number, tile, crcs);
+  }
+
+  void move_tile(std::size_t number, const Cut& tiles, std::int64_t tile_number, Worker& worker) {
+    const std::int64_t size = width(tensors_[number].dtype);
     Tile tile;
-    Axes axes = tiles_of(number).piece(tile_number, tile.start);
+    Axes axes = tiles.piece(tile_number, tile.start);
     std::int64_t first = 0;
     for (std::size_t i = 0; i < axes.size(); ++i) first += tile.start[i] * axes[i].out;
-    lane.begin(number, first);
+    worker.lane.begin(number, first);
 
     tile.axes = axes;
-    std::byte* place = sink_.place(number);
-    if (place != nullptr) {
+    if (std::byte* place = sink_.place(number); place != nullptr) {
       for (Axis& axis : tile.axes) axis.out *= size;
       tile.data = place + first * size;
-    } else {
-      pack(tile.axes, &Axis::out, size);
-      const std::int64_t bytes = element_count(axes) * size;
-      // Growing in one step saves clearing fresh pages again; untouched ones cost nothing.
-      const std::int64_t room = bytes > settings_.tile_bytes ? std::max(bytes, most_bytes_) : bytes;
-      tile.data = buffer.at_least(room + os::kPageSize) + sink_.page_offset(number, first);
+      fill(number, tile, worker);
+      return;
     }
-    flushed_[number] += gatherer.fill(tensor, number, tile, crcs_.data() + first_view_[number]);
-    if (place != nullptr) return;
 
+    const std::int64_t count = element_count(axes);
+    const std::int64_t second_size = group_ > 1 ? width(tensors_[number + 1].dtype) : 0;
+    const std::int64_t bytes = aligned(count * size) + count * second_size;
+    // Growing in one step saves clearing fresh pages again; untouched ones cost nothing.
+    const std::int64_t room = bytes > settings_.tile_bytes ? std::max(bytes, most_bytes_) : bytes;
+    std::byte* data =
+        worker.buffer.at_least(room + os::kPageSize) + sink_.page_offset(number, first);
+    pack(tile.axes, &Axis::out, size);
+    tile.data = data;
+    fill(number, tile, worker);
+    if (group_ > 1) {
+      pack(tile.axes, &Axis::out, second_size);
+      tile.data += aligned(count * size);
+      fill(number + 1, tile, worker);
+      worker.lane.take(number, first, data, count);
+      return;
+    }
     for (std::size_t i = 0; i < axes.size(); ++i) axes[i].in = tile.axes[i].out;
     const std::int64_t run = take_run(axes, &Axis::out, 1);
     for_each(axes, [&](std::int64_t from, std::int64_t to) {
-      lane.take(number, first + to, tile.data + from, run);
+      worker.lane.take(number, first + to, data + from, run);
     });
   }
 
   const std::vector<Tensor>& tensors_;
   Sink& sink_;
   const Settings& settings_;
+  std::size_t group_;  // Tensors whose tiles are gathered together.
   Crew crew_;
   std::int64_t most_bytes_ = 0;
   std::vector<std::size_t> first_view_;
@@ -275,14 +336,23 @@ class Stream {
 std::vector<std::int64_t> stream(const std::vector<Tensor>& tensors, Sink& sink,
                                  const Settings& settings) {
   for (const Tensor& tensor : tensors) validate(tensor);
+  for (std::size_t i = 0; sink.takes_pairs() && i < tensors.size(); i += 2) {
+    if (tensors[i].grid != tensors.at(i + 1).grid) throw std::invalid_argument("not a pair");
+  }
   const auto not_covered = [](std::size_t, const View& view) { return !covers_its_checksum(view); };
   verify_ranges(ranges_of(tensors, not_covered), settings);
+  // A wild value may be damage, and then that is the cause to report.
+  const auto blame_damage = [&](std::size_t tensor) {
+    const auto failed = [&](std::size_t number, const View&) { return number == tensor; };
+    verify_ranges(ranges_of(tensors, failed), settings);
+  };
   try {
     return Stream(tensors, sink, settings).run();
   } catch (const CastError& error) {
-    // A wild value may be damage, and then that is the cause to report.
-    const auto failed = [&](std::size_t number, const View&) { return number == error.tensor; };
-    verify_ranges(ranges_of(tensors, failed), settings);
+    blame_damage(error.tensor);
+    throw;
+  } catch (const QuantizeError& error) {
+    blame_damage(error.tensor);
     throw;
   }
 }

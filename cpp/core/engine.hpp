@@ -28,6 +28,11 @@ class Sink {
   virtual std::unique_ptr<Lane> lane() = 0;
   // Memory for a whole tensor. If not null, it is filled in place and `take` is not called.
   virtual std::byte* place(std::size_t /*tensor*/) { return nullptr; }
+  // Whether `take` computes on the values, so that tiles should stay in the cache if they can.
+  virtual bool digests(std::size_t /*tensor*/) const { return false; }
+  // Whether tensors 2k and 2k + 1 have one grid and go together. `take` then gets a whole tile
+  // of the first, in any order, with the same tile of the second after it at `aligned(bytes)`.
+  virtual bool takes_pairs() const { return false; }
   // Whether each run costs a system call, which makes larger tiles worth their memory.
   virtual bool wants_long_runs() const { return false; }
   // Whether `take` mostly waits for a device, which leaves its CPU to a further thread.

@@ -18,10 +18,6 @@ constexpr std::int64_t kWriteBackStep = 4 << 20;
 // The most that may be on its way to the disk, which bounds the final fsync and so Ctrl-C's wait.
 constexpr std::int64_t kBacklog = 64 << 20;
 
-std::int64_t size_in(const FileSink::Slot& slot, std::int64_t count) {
-  return static_cast<std::int64_t>(bytes_for(slot.dtype, static_cast<std::uint64_t>(count)));
-}
-
 bool is_large(const std::vector<FileSink::Slot>& slots) {
   return std::any_of(slots.begin(), slots.end(),
                      [](const FileSink::Slot& slot) { return slot.nbytes >= 2 * kWritePiece; });
@@ -35,7 +31,7 @@ class FileSink::Writer : public Lane {
 
   void begin(std::size_t tensor, std::int64_t first) override {
     const Slot& slot = sink_.slots_[tensor];
-    const std::int64_t offset = slot.offset + size_in(slot, first);
+    const std::int64_t offset = slot.offset + bytes_of(slot.dtype, first);
     if (offset - reported_ < kWritePiece) return;
     if (!sink_.waits()) flush();
     sink_.advance(number_, offset);
@@ -45,10 +41,11 @@ class FileSink::Writer : public Lane {
   void take(std::size_t tensor, std::int64_t first, std::byte* values,
             std::int64_t count) override {
     const Slot& slot = sink_.slots_[tensor];
-    const std::int64_t position = size_in(slot, first);
+    const std::int64_t position = bytes_of(slot.dtype, first);
     const std::int64_t offset = slot.offset + position;
-    const std::int64_t size = size_in(slot, count);
+    const std::int64_t size = bytes_of(slot.dtype, count);
     crc_.add(sink_.crcs_[tensor], slot.nbytes, position, values, size);
+    if (sink_.fd_ < 0) return;
     const auto address = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(values));
     if (size < kSmallWrite) {
       const Slot* previous = position == 0 && tensor > 0 ? &slot - 1 : nullptr;
@@ -131,7 +128,7 @@ FileSink::FileSink(int fd, std::vector<Slot> slots, bool write_back)
     end = slot.offset + slot.nbytes;
   }
   sent_ = first - first % kWriteBackStep;
-  if (end - first >= kWritePiece) os::reserve(fd, first, end - first);
+  if (fd >= 0 && end - first >= kWritePiece) os::reserve(fd, first, end - first);
 }
 
 std::unique_ptr<Sink::Lane> FileSink::lane() {
@@ -140,7 +137,8 @@ std::unique_ptr<Sink::Lane> FileSink::lane() {
 }
 
 std::int64_t FileSink::page_offset(std::size_t tensor, std::int64_t first) const {
-  return waits() ? (slots_[tensor].offset + size_in(slots_[tensor], first)) % os::kPageSize : 0;
+  return waits() ? (slots_[tensor].offset + bytes_of(slots_[tensor].dtype, first)) % os::kPageSize
+                 : 0;
 }
 
 void FileSink::advance(std::size_t lane, std::int64_t offset) {

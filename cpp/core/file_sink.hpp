@@ -20,10 +20,12 @@ class FileSink : public Sink {
 
   // The slots ascend. With `write_back`, finished ranges go to the disk while the run continues,
   // which leaves little for the caller's fsync. Reserves the space, or throws IoError.
+  // With an fd below zero, it only checksums.
   FileSink(int fd, std::vector<Slot> slots, bool write_back);
 
   std::unique_ptr<Lane> lane() override;
-  bool wants_long_runs() const override { return true; }
+  bool digests(std::size_t /*tensor*/) const override { return fd_ < 0; }
+  bool wants_long_runs() const override { return fd_ >= 0; }
   bool waits() const override { return direct_.is_open(); }
   std::int64_t page_offset(std::size_t tensor, std::int64_t first) const override;
 

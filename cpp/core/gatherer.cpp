@@ -1,11 +1,14 @@
 #include "gatherer.hpp"
 
-#include <array>
+#include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <stdexcept>
 
 namespace binweights::core {
 namespace {
+
+constexpr auto kBlock = static_cast<std::int64_t>(kBlockLength);
 
 // Flips and sorts the axes so that the walk ascends through the storage.
 template <class Out>
@@ -43,6 +46,28 @@ struct Refusal : std::exception {
   throw IoError(-1, 0);  // The value is gone, so its storage changed while it was being read.
 }
 
+[[noreturn]] void refuse_product(const std::byte* values, const std::byte* products,
+                                 const Axes& axes, const std::byte* out) {
+  for_each(axes, [&](std::int64_t /*in*/, std::int64_t to) {
+    float before = 0;
+    float after = 0;
+    std::memcpy(&before, values, sizeof before);
+    std::memcpy(&after, products, sizeof after);
+    if (std::isfinite(before) && std::isinf(after)) {
+      throw Refusal(out + to, DType::kFloat32, products);
+    }
+    values += sizeof before;
+    products += sizeof after;
+  });
+  throw IoError(-1, 0);
+}
+
+void look_up(const std::byte* codes, const std::byte* in, std::int64_t count, std::byte* out) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    std::memcpy(out + i * 4, codes + std::to_integer<std::size_t>(in[i]) * 4, 4);
+  }
+}
+
 std::int64_t element_at(const Tensor& tensor, const Tile& tile, const std::byte* target) {
   std::int64_t rest = target - tile.data;
   std::int64_t element = 0;
@@ -64,7 +89,7 @@ Axes axes_of(const View& view) {
 }
 
 bool covers_its_checksum(const View& view) {
-  if (!view.checksum || product(view.shape) == 0) return false;
+  if (!view.checksum || is_block(view.dtype) || product(view.shape) == 0) return false;
   Axes axes = axes_of(view);
   std::int64_t first = view.offset;
   std::int64_t unused = 0;
@@ -75,18 +100,37 @@ bool covers_its_checksum(const View& view) {
 
 // What happens to the values of one view.
 struct Gatherer::Pipeline {
+  // A cast, a multiplication, or else a look-up in the view's codes.
   struct Step {
     Cast cast;
     DType from;
+    const Factors* factors;
   };
+
+  Pipeline(const Kernels& kernels, const Tensor& tensor, const View& view)
+      : dtype(is_block(view.dtype) ? DType::kFloat32 : view.dtype),
+        read_width(width(dtype)),
+        widest(read_width) {
+    if (view.codes.data != nullptr) add({nullptr, dtype, nullptr}, DType::kFloat32);
+    for (const Factors& factors : view.factors) {
+      add_cast(kernels, DType::kFloat32);
+      add({nullptr, dtype, &factors}, dtype);
+    }
+    add_cast(kernels, tensor.source_dtype);
+    add_cast(kernels, tensor.dtype);
+  }
+
+  void add(const Step& step, DType result) {
+    steps.push_back(step);
+    dtype = result;
+    widest = std::max(widest, width(result));
+  }
 
   void add_cast(const Kernels& kernels, DType to) {
     if (to == dtype) return;
     const Cast cast = kernels.find_cast(dtype, to);
     if (cast != nullptr) {
-      steps.at(step_count++) = {cast, dtype};
-      dtype = to;
-      widest = std::max(widest, width(to));
+      add({cast, dtype, nullptr}, to);
     } else if (dtype != DType::kFloat32 && to != DType::kFloat32) {
       add_cast(kernels, DType::kFloat32);
       add_cast(kernels, to);
@@ -96,12 +140,12 @@ struct Gatherer::Pipeline {
     }
   }
 
-  DType dtype;  // After the steps so far.
+  DType dtype;              // After the steps so far.
+  std::int64_t read_width;  // Before the first.
   std::int64_t widest;
-  std::atomic<std::uint32_t>* crc;
+  std::atomic<std::uint32_t>* crc = nullptr;
   const std::byte* memory = nullptr;
-  std::array<Step, 4> steps = {};
-  std::size_t step_count = 0;
+  PerAxis<Step> steps;
   std::int64_t flushed = 0;
 };
 
@@ -116,9 +160,8 @@ std::int64_t Gatherer::fill(const Tensor& tensor, std::size_t number, const Tile
               std::min(view.start[i] + view.shape[i], tile.start[i] + tile.axes[i].extent);
     }
     if (!meets) continue;
-    Pipeline pipeline{view.dtype, width(view.dtype), covers_its_checksum(view) ? crc : nullptr};
-    pipeline.add_cast(kernels_, tensor.source_dtype);
-    pipeline.add_cast(kernels_, tensor.dtype);
+    Pipeline pipeline(kernels_, tensor, view);
+    if (covers_its_checksum(view)) pipeline.crc = crc;
     try {
       fill_from(view, pipeline, tile);
     } catch (const Refusal& refusal) {
@@ -148,16 +191,21 @@ void Gatherer::fill_from(const View& view, Pipeline& pipeline, const Tile& tile)
   const Memory decoded = view.decode ? view.decode() : Memory();
   if (!in_file) {
     const Memory& memory = view.decode ? decoded : view.memory;
-    std::int64_t end = offset + width(view.dtype);
+    std::int64_t begin = offset;
+    std::int64_t end = offset + pitch(view);
     for (const Axis& axis : axes) end += axis.in * (axis.extent - 1);
-    if (offset < memory.begin || end > memory.end) {
+    if (is_block(view.dtype)) {
+      begin = offset < 0 ? memory.begin - 1 : view.blocks_at;
+      end = view.blocks_at + bytes_of(view.dtype, end + kBlock - 1);
+    }
+    if (begin < memory.begin || end > memory.end) {
       throw std::invalid_argument("a view reaches outside its buffer");
     }
     pipeline.memory = memory.data;
   }
 
   // A plain copy has no second step to keep in the cache for.
-  const bool plain = pipeline.step_count == 0 && axes.size() == 1;
+  const bool plain = pipeline.steps.empty() && axes.size() == 1;
   const std::int64_t bytes = plain ? settings_.tile_bytes : settings_.strip_bytes;
   const std::int64_t most = std::max<std::int64_t>(bytes / pipeline.widest, 1);
   const Cut strips(axes, Extents(axes.size(), 1),
@@ -178,10 +226,10 @@ void Gatherer::fill_from(const View& view, Pipeline& pipeline, const Tile& tile)
 
 void Gatherer::move_strip(const View& view, Pipeline& pipeline, std::int64_t offset, std::byte* out,
                           Axes axes) {
-  const std::int64_t size = width(view.dtype);
+  const std::int64_t size = pipeline.read_width;
   const bool swap = view.big_endian && word_size(view.dtype) > 1;
-  const bool as_stored = view.fd < 0 && !swap;
-  if (as_stored && pipeline.step_count == 0) {
+  const bool as_stored = view.fd < 0 && !swap && !is_block(view.dtype);
+  if (as_stored && pipeline.steps.empty()) {
     copier_.copy(pipeline.memory + offset, out, axes, size);
     return;
   }
@@ -189,10 +237,10 @@ void Gatherer::move_strip(const View& view, Pipeline& pipeline, std::int64_t off
   // Each step writes to the scratch half that it is not reading. The last writes straight into
   // the tile, unless a transpose must follow.
   const std::int64_t count = element_count(axes);
-  const std::int64_t half = (count * pipeline.widest + 63) / 64 * 64;
+  const std::int64_t half = aligned(count * pipeline.widest);
   const bool in_order = is_packed(axes, &Axis::out, width(pipeline.dtype));
   const auto target_of = [&](std::size_t step) {
-    if (in_order && step == pipeline.step_count) return out;
+    if (in_order && step == pipeline.steps.size()) return out;
     return scratch_.at_least(2 * half) + (step % 2 == 0 ? 0 : half);
   };
 
@@ -206,12 +254,20 @@ void Gatherer::move_strip(const View& view, Pipeline& pipeline, std::int64_t off
     if (swap) kernels_.swap_bytes(into, static_cast<std::size_t>(count * size) / word, word);
     values = into;
   }
-  for (std::size_t i = 0; i < pipeline.step_count; ++i) {
+  for (std::size_t i = 0; i < pipeline.steps.size(); ++i) {
     const Pipeline::Step& step = pipeline.steps[i];
     std::byte* into = target_of(i + 1);
-    const CastCounts counts = step.cast(values, into, static_cast<std::size_t>(count));
-    if (counts.refused != 0) refuse(step.cast, step.from, values, axes, out);
-    pipeline.flushed += static_cast<std::int64_t>(counts.flushed);
+    if (step.cast != nullptr) {
+      const CastCounts counts = step.cast(values, into, static_cast<std::size_t>(count));
+      if (counts.refused != 0) refuse(step.cast, step.from, values, axes, out);
+      pipeline.flushed += static_cast<std::int64_t>(counts.flushed);
+    } else if (step.factors != nullptr) {
+      if (!multiply(view, *step.factors, offset, axes, values, into)) {
+        refuse_product(values, into, axes, out);
+      }
+    } else {
+      look_up(view.codes.data, values, count, into);
+    }
     values = into;
   }
   if (in_order) return;
@@ -219,9 +275,47 @@ void Gatherer::move_strip(const View& view, Pipeline& pipeline, std::int64_t off
   copier_.copy(values, out, axes, width(pipeline.dtype));
 }
 
+bool Gatherer::multiply(const View& view, const Factors& factors, std::int64_t offset, Axes axes,
+                        const std::byte* values, std::byte* into) const {
+  const auto* table = reinterpret_cast<const float*>(factors.values.data);
+  bool fits = true;
+  pack(axes, &Axis::out, 4);
+  const std::int64_t run = take_run(axes, &Axis::in, pitch(view));
+  for_each(axes, [&](std::int64_t from, std::int64_t to) {
+    factors.channels.for_each_span(
+        offset + from - factors.origin, run, [&](const Channels::Span& span) {
+          const std::int64_t at = to + span.first * 4;
+          fits &= kernels_.quantizing.multiply(values + at, span.count, table + span.channel,
+                                               span.stepping, into + at);
+        });
+  });
+  return fits;
+}
+
+// Packs the strip's values as float32, in storage order.
+void Gatherer::read_blocks(const View& view, const Pipeline& pipeline, std::int64_t offset,
+                           Axes axes, std::byte* into) {
+  pack(axes, &Axis::out, 4);
+  const std::int64_t run = take_run(axes, &Axis::in, 1);
+  for_each(axes, [&](std::int64_t from, std::int64_t to) {
+    const std::int64_t at = view.blocks_at + bytes_of(view.dtype, offset + from);
+    const std::int64_t skip = (offset + from) % kBlock;
+    const std::int64_t size = bytes_of(view.dtype, skip + run + kBlock - 1);
+    if (view.fd >= 0) os::read_at(view.fd, blocks_.at_least(size), size, at);
+    kernels_.quantizing.decode_blocks(view.dtype,
+                                      view.fd >= 0 ? blocks_.at_least(size) : pipeline.memory + at,
+                                      static_cast<std::size_t>(skip), static_cast<std::size_t>(run),
+                                      reinterpret_cast<float*>(into + to));
+  });
+}
+
 // Packs the strip's stored bytes, in storage order.
 void Gatherer::read_strip(const View& view, const Pipeline& pipeline, std::int64_t offset,
                           Axes axes, std::byte* into) {
+  if (is_block(view.dtype)) {
+    read_blocks(view, pipeline, offset, axes, into);
+    return;
+  }
   const std::int64_t size = width(view.dtype);
   pack(axes, &Axis::out, size);
   if (view.fd < 0) {

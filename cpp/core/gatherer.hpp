@@ -1,4 +1,4 @@
-// Fills a tile from a tensor's views: read, checksum, swap bytes, cast, transpose.
+// Fills a tile from a tensor's views: read, checksum, swap bytes, decode, cast, transpose.
 #pragma once
 
 #include <atomic>
@@ -47,6 +47,10 @@ class Gatherer {
                   Axes axes);
   void read_strip(const View& view, const Pipeline& pipeline, std::int64_t offset, Axes axes,
                   std::byte* into);
+  void read_blocks(const View& view, const Pipeline& pipeline, std::int64_t offset, Axes axes,
+                   std::byte* into);
+  bool multiply(const View& view, const Factors& factors, std::int64_t offset, Axes axes,
+                const std::byte* values, std::byte* into) const;
 
   const Settings& settings_;
   const Kernels& kernels_;
@@ -54,6 +58,7 @@ class Gatherer {
   Copier copier_;
   CrcShare crc_;
   os::Buffer scratch_;
+  os::Buffer blocks_;
   os::OwnReader reader_;
 };
 

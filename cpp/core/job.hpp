@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "channels.hpp"
 #include "kernels.hpp"
 
 namespace binweights::core {
@@ -18,6 +19,9 @@ namespace binweights::core {
 using Dims = std::vector<std::int64_t>;
 
 inline std::int64_t width(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
+
+// The next multiple of a cache line.
+constexpr std::int64_t aligned(std::int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
 inline std::int64_t product(const Dims& dims) {
   std::int64_t count = 1;
@@ -40,6 +44,14 @@ struct Checksum {
   std::uint32_t crc = 0;
 };
 
+// What a view's values are multiplied by. A value's offset in the storage, less `origin`, is its
+// position among the channels.
+struct Factors {
+  Memory values;  // Of float32, aligned.
+  std::int64_t origin = 0;
+  Channels channels;
+};
+
 // Fills the box [start, start + shape) of a tensor's grid. Element i of the box is stored at
 // offset + sum(i * strides) in a file, in memory, or in what `decode` returns.
 struct View {
@@ -53,7 +65,14 @@ struct View {
   Dims shape;
   Dims strides;  // In bytes, of any sign.
   std::optional<Checksum> checksum;
+  std::vector<Factors> factors;
+  // With a block dtype, the first block lies here, and `offset` and `strides` count values.
+  std::int64_t blocks_at = 0;
+  Memory codes;  // If there are any, the float32 that each of the 256 stored bytes stands for.
 };
+
+// The distance between two adjacent values, in the unit of the view's strides.
+inline std::int64_t pitch(const View& view) { return is_block(view.dtype) ? 1 : width(view.dtype); }
 
 // The values of a tensor, in the row-major order of `grid`. The views cover the grid once.
 // They pass from each view's stored dtype through `source_dtype` to `dtype`.
@@ -65,6 +84,10 @@ struct Tensor {
   // A sink gets runs that start and end on multiples of this many values, which divides the count.
   std::int64_t block = 1;
 };
+
+inline std::int64_t bytes_of(DType dtype, std::int64_t count) {
+  return static_cast<std::int64_t>(bytes_for(dtype, static_cast<std::uint64_t>(count)));
+}
 
 inline std::int64_t bytes_of(const Tensor& tensor) {
   return product(tensor.grid) * width(tensor.dtype);
@@ -79,6 +102,10 @@ struct Settings {
   // Called on the calling thread every 50 ms, with bytes done and in all. It may throw to cancel.
   std::function<void(std::int64_t, std::int64_t)> poll;
 };
+
+inline const Kernels& kernels_of(const Settings& settings) {
+  return settings.kernels != nullptr ? *settings.kernels : kernels_named("");
+}
 
 // A tensor's stored bytes do not match their stored CRC.
 struct ChecksumError : std::runtime_error {
@@ -100,6 +127,18 @@ struct CastError : std::runtime_error {
   std::int64_t element;  // Row-major.
   DType dtype;           // Of `value`.
   std::string value;
+};
+
+// A value is NaN, infinite or too large to be quantised.
+struct QuantizeError : std::runtime_error {
+  QuantizeError(std::size_t tensor_number, std::int64_t position, float found)
+      : std::runtime_error("value cannot be quantised"),
+        tensor(tensor_number),
+        element(position),
+        value(found) {}
+  std::size_t tensor;
+  std::int64_t element;  // Row-major.
+  float value;
 };
 
 }  // namespace binweights::core

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
+from math import inf, isfinite, log10
 from typing import NamedTuple, Protocol
 
 from . import _core
-from .dtypes import FLOATS, to_numpy
+from .dtypes import BLOCKS, FLOATS, to_numpy
 from .errors import BinweightsError, CastError, damaged
 from .files import File, changed, unreadable
 from .spool import Spool
@@ -46,22 +48,24 @@ class Engine:
         self.settings = settings or Settings()
         self.flushed: dict[str, int] = {}  # Values that a cast made zero, by tensor.
         self.losses: dict[str, Loss] = {}  # By tensor, for those that were quantised.
+        self.scales: dict[str, Tensor] = {}  # By tensor, for the scaled integers written so far.
 
     def write(self, tensors: list[Tensor], output: Writable, offsets: list[int]) -> list[int]:
         """Write the tensors at ascending offsets, and return their CRC-32Cs.
 
         The gaps between them may be zeroed, so write what frames them afterwards.
         """
-        lasting = not isinstance(output, Spool)
-        with self.explaining(tensors, output):
-            crcs, flushed = _core.write(tensors, output.fd, offsets, lasting, self.settings)
-        self._count(tensors, flushed)
-        return crcs
+        return self._write(tensors, output, offsets)
+
+    def checksums(self, tensors: list[Tensor]) -> list[int]:
+        """Do all that `write` does, but store nothing."""
+        return self._write(tensors, None, [0, *accumulate(t.nbytes for t in tensors)])
 
     def read(self, tensor: Tensor) -> Array:
-        """The tensor's values, in a new array."""
+        """The tensor's values, in a new array. Those of a quantised one are its real values."""
         import numpy as np
 
+        tensor = tensor.unquantized()
         array = np.empty(tensor.shape, to_numpy(tensor.dtype))
         with self.explaining([tensor]):
             self._count([tensor], _core.read([tensor], [array], self.settings))
@@ -69,11 +73,12 @@ class Engine:
 
     def spool(self, tensor: Tensor, spool: Spool) -> Tensor:
         """The same tensor, with its values now lying row-major in `spool`."""
+        plain = tensor.unquantized()
         offset = spool.size
-        spool.size += tensor.nbytes
-        self.write([tensor], spool, [offset])
+        spool.size += plain.nbytes
+        self.write([plain], spool, [offset])
         file = File(spool.fd, self.subject, spool.size)
-        views = stored(tensor.name, tensor.dtype, tensor.shape, file, offset).views
+        views = stored(plain.name, plain.dtype, plain.shape, file, offset).views
         return tensor._replace(views=views, grid=None, source_dtype=None)
 
     def verify(self, tensors: list[Tensor]) -> None:
@@ -99,7 +104,41 @@ class Engine:
             raise damaged(self._path_of(fd, tensors), cause) from None
         except _core.CastFailure as failure:
             number, *facts = failure.args
-            raise CastError(f"{self.subject}: {_refused(tensors[number], *facts)}") from None
+            cause = _refused(tensors[number].unquantized(), *facts)
+            raise CastError(f"{self.subject}: {cause}") from None
+        except _core.QuantizeFailure as failure:
+            number, *facts = failure.args
+            raise CastError(f"{self.subject}: {_unquantizable(tensors[number], *facts)}") from None
+
+    def _write(
+        self, tensors: list[Tensor], output: Writable | None, offsets: list[int]
+    ) -> list[int]:
+        moved = list(tensors)
+        encodings: list[_core._Encoding] = []
+        for number, tensor in enumerate(tensors):
+            if (how := tensor.quantization) is None:
+                continue
+            last = tensor.steps[-1]["op"] if tensor.steps else None
+            if last not in (("restore", None) if how.encoded else ("quantize",)):
+                raise ValueError(f"{tensor.name!r} took the step {last!r} while it was quantised")
+            moved[number] = how.encoded or tensor.unquantized()
+            if how.scales:
+                self.scales[tensor.name] = how.scales
+            if how.encoded is None:
+                encodings.append((number, tensor.dtype, tensor.shape, how.axes, how.is_fixed))
+        fd = -1 if output is None else output.fd
+        lasting = output is not None and not isinstance(output, Spool)
+        with self.explaining(tensors, output):
+            crcs, flushed, results = _core.write(
+                moved, encodings, fd, offsets, lasting, self.settings
+            )
+        self._count(tensors, flushed)
+        for (number, *_), (scales, largest, signal, noise) in zip(encodings, results, strict=True):
+            tensor = tensors[number]
+            self.losses[tensor.name] = Loss(largest, _decibels(largest, signal, noise))
+            if (shape := tensor.scales_shape) is not None:
+                self.scales[tensor.name] = stored(tensor.name, "float32", shape, scales)
+        return crcs
 
     def _count(self, tensors: list[Tensor], flushed: list[int]) -> None:
         if any(flushed):
@@ -110,16 +149,40 @@ class Engine:
         return next((file.path for file in files if file.fd == fd), self.subject)
 
 
+def _decibels(largest_error: float, signal: float, noise: float) -> float:
+    if signal > 0 and noise > 0:
+        return 10 * log10(signal / noise)
+    # Only values that all became zero are so small that their squares vanish.
+    return 0.0 if largest_error > 0 and not signal else inf
+
+
+def _place(tensor: Tensor, element: int) -> str:
+    index: list[int] = []
+    for length in reversed(tensor.shape):
+        element, position = divmod(element, length)
+        index.insert(0, position)
+    if any(step["op"] == "transpose" for step in tensor.steps):
+        return f"element {index} of the transposed tensor"
+    return f"element {index}" if index else "its value"
+
+
+def _unquantizable(tensor: Tensor, element: int, value: float) -> str:
+    scheme = tensor.quantization.scheme if tensor.quantization else tensor.dtype
+    found = f"cannot quantise {tensor.name!r} to {scheme}: {_place(tensor, element)} is {value:g}"
+    if not isfinite(value):
+        return f"{found}. Repair the weights, or keep this tensor float with a recipe's rule."
+    other = ", or use int8" if tensor.dtype in BLOCKS else ""
+    return f"{found}, too large for its scale. Keep this tensor float with a recipe's rule{other}."
+
+
 def _refused(tensor: Tensor, element: int, dtype: str, data: bytes) -> str:
     import ml_dtypes
     import numpy as np
 
     value = np.frombuffer(data, to_numpy(dtype))[0]
-    index = [int(i) for i in np.unravel_index(element, tensor.shape)]
-    if any(step["op"] == "transpose" for step in tensor.steps):
-        where = f"element {index} of the transposed tensor"
-    else:
-        where = f"element {index}" if index else "its value"
+    where = _place(tensor, element)
+    if np.isinf(value) and any(view.factors for view in tensor.views):
+        return f"cannot scale {tensor.name!r}: {where} overflows float32. Check its factors."
     source = tensor.source_dtype or dtype
     found = f"cannot cast {tensor.name!r} to {tensor.dtype}: {where} is {value}"
     if tensor.dtype in FLOATS and source in FLOATS:

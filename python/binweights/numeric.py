@@ -16,7 +16,7 @@ def as_numbers(tensor: Tensor) -> Tensor:
     if tensor.dtype == "float32":
         return tensor
     if tensor.quantization:
-        return tensor._replace(dtype="float32", quantization=None)
+        return tensor.unquantized()
     if tensor.dtype in CASTABLE:
         source_dtype = tensor.source_dtype or tensor.dtype
         return tensor._replace(dtype=_WIDE.get(tensor.dtype, "float32"), source_dtype=source_dtype)
@@ -37,8 +37,8 @@ def as_numbers(tensor: Tensor) -> Tensor:
     return tensor._replace(dtype="float32", views=views)
 
 
-def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> tuple[Tensor, Shape]:
-    """The tensor's grid with its axes in the order of its storage, or of `like`'s; and that order.
+def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> Tensor:
+    """The tensor's grid with its axes in the order of its storage, or of `like`'s.
 
     A pass that does not care where values go is then spared a transpose.
     """
@@ -48,7 +48,7 @@ def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> tuple[Tensor
         strides = views[0].strides
         order = tuple(sorted(unchanged, key=lambda axis: -abs(strides[axis])))
     if order == unchanged:
-        return tensor, order
+        return tensor
 
     def moved(items: Shape) -> Shape:
         return tuple([items[axis] for axis in order])
@@ -57,7 +57,7 @@ def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> tuple[Tensor
         v._replace(start=moved(v.start), shape=moved(v.shape), strides=moved(v.strides))
         for v in tensor.views
     )
-    return tensor._replace(views=views, grid=moved(grid)), order
+    return tensor._replace(views=views, grid=moved(grid))
 
 
 @cache

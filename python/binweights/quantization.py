@@ -5,15 +5,16 @@ Like those of steps.py they read no value. The engine does the arithmetic when i
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import prod
+from math import frexp, prod
 
 from . import grids, steps
-from .dtypes import BLOCK_LENGTH, BLOCKS, FLOATS, ITEM_SIZE
+from .dtypes import BLOCK_LENGTH, BLOCKS, FLOATS, ITEM_SIZE, size_of
 from .roles import ROLES, axes_of
 from .steps import Replayer, Step
-from .tensor import Factors, Memory, Quantization, Shape, Tensor, View
+from .tensor import Checksum, Factors, Memory, Quantization, Shape, Storage, Tensor, View, stored
 
 # The dtype that each scheme stores.
 SCHEMES = {"int8": "int8", "q8_0": "q8_0", "q4_0": "q4_0", "fixed8": "int8", "fixed16": "int16"}
@@ -48,7 +49,7 @@ def quantize(
     return tensor._replace(
         dtype=SCHEMES[scheme],
         source_dtype=tensor.source_dtype or tensor.dtype,
-        steps=(*_without_cast(tensor.steps), step),
+        steps=(*_without_casts(tensor), step),
         quantization=Quantization(scheme, channels),
     )
 
@@ -78,9 +79,7 @@ def dequantize(tensor: Tensor) -> Tensor:
         return tensor
     if tensor.quantization.encoded is None:
         raise ValueError(f"{tensor.name!r} is quantised by this job, which must be the last step")
-    return tensor._replace(
-        dtype="float32", quantization=None, steps=(*tensor.steps, {"op": "dequantize"})
-    )
+    return tensor.unquantized()._replace(steps=(*tensor.steps, {"op": "dequantize"}))
 
 
 def restore(original: Tensor, result: Tensor) -> Tensor:
@@ -107,6 +106,35 @@ def restore(original: Tensor, result: Tensor) -> Tensor:
     )
 
 
+def stored_blocks(
+    name: str,
+    dtype: str,
+    shape: Shape,
+    storage: Storage,
+    offset: int = 0,
+    checksum: Checksum | None = None,
+) -> Tensor:
+    """Describe q8_0 or q4_0 blocks that lie in one place."""
+    size = size_of(dtype, prod(shape))
+    encoded = stored(name, "uint8", (size,), storage, offset, checksum=checksum)
+    view = stored(name, "uint8", shape, storage, checksum=checksum).views[0]
+    views = (view._replace(dtype=dtype, blocks_at=offset),)
+    return Tensor(name, name, dtype, shape, views, quantization=Quantization(dtype, (), encoded))
+
+
+def stored_scaled(integers: Tensor, scales: Tensor, read: Callable[[], bytes]) -> Tensor:
+    """Describe stored integers together with the float32 scales that broadcast against them.
+
+    `read` gives the bytes of the scales.
+    """
+    axes = tuple(axis for axis, length in enumerate(scales.shape) if length != 1)
+    scheme = integers.dtype
+    if not axes and frexp(struct.unpack("<f", read())[0])[0] == 0.5:
+        scheme = scheme.replace("int", "fixed")
+    views = tuple(_with_factors(view, integers.shape, axes, read) for view in integers.views)
+    return integers._replace(views=views, quantization=Quantization(scheme, axes, integers, scales))
+
+
 def multiply(tensor: Tensor, factors: Tensor, axes: Sequence[int]) -> Tensor:
     """Multiply each channel of a float tensor by its factor, in float32. Any step may follow.
 
@@ -125,13 +153,13 @@ def multiply(tensor: Tensor, factors: Tensor, axes: Sequence[int]) -> Tensor:
         tensor = grids.spooled(tensor)
     floats = steps.cast(dequantize(factors), "float32")
     read = cache(lambda: grids.nested_engine(floats).read(floats))
-    views = tuple(with_factors(view, tensor.shape, axes, read) for view in tensor.views)
+    views = tuple(_with_factors(view, tensor.shape, axes, read) for view in tensor.views)
     return tensor._replace(
         views=views, source_dtype=None if tensor.dtype == "float32" else "float32"
     )
 
 
-def with_factors(view: View, shape: Shape, axes: Shape, read: Callable[[], Memory]) -> View:
+def _with_factors(view: View, shape: Shape, axes: Shape, read: Callable[[], Memory]) -> View:
     """A view of a tensor of `shape`, multiplied by one of `read()` for each index of `axes`."""
     origin, first, count = view.offset, 0, 1
     walks = []
@@ -166,9 +194,11 @@ def _checked_axes(tensor: Tensor, axes: Sequence[int]) -> Shape:
     return tuple(sorted({axis % rank for axis in axes}))
 
 
-def _without_cast(recorded: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Quantisation starts from the source's values, not from those of an earlier cast."""
-    return tuple(step for step in recorded if step["op"] != "cast")
+def _without_casts(tensor: Tensor) -> tuple[Step, ...]:
+    """Quantisation starts from the source's floats, not from what a cast left of them."""
+    if tensor.source_dtype not in FLOATS:
+        return tensor.steps
+    return tuple(step for step in tensor.steps if step["op"] != "cast")
 
 
 def _replay_quantize(tensor: Tensor, step: Step, _: Replayer) -> Tensor:

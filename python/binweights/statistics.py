@@ -61,4 +61,4 @@ def histograms(
 
 
 def _prepared(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [in_storage_order(as_numbers(tensor))[0] for tensor in tensors]
+    return [in_storage_order(as_numbers(tensor)) for tensor in tensors]

@@ -65,6 +65,11 @@ class Quantization(NamedTuple):
     encoded: Tensor | None = None
     scales: Tensor | None = None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the one scale is a power of two."""
+        return self.scheme.startswith("fixed")
+
 
 class Tensor(NamedTuple):
     name: str
@@ -86,6 +91,10 @@ class Tensor(NamedTuple):
         if self.quantization is None or self.dtype in BLOCKS:
             return None
         return tuple(n if i in self.quantization.axes else 1 for i, n in enumerate(self.shape))
+
+    def unquantized(self) -> Tensor:
+        """The real values that the views give. This records no step."""
+        return self._replace(dtype="float32", quantization=None) if self.quantization else self
 
     @property
     def size(self) -> int:

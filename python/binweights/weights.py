@@ -3,25 +3,76 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, Unpack
 
 from . import options as check
-from .dtypes import to_numpy
+from .dtypes import BLOCK_LENGTH, BLOCKS, size_of, to_numpy
 from .engine import Engine
 from .errors import BinweightsError
 from .files import StrPath
 from .sources import Source, SourceOptions, open_source
-from .tensor import Array, Tensor
+from .tensor import Array, Tensor, stored
+
+
+class Quantized:
+    """A quantised tensor. It is no array, so that its integers never pass for its values.
+
+    With the schemes int8, fixed8 and fixed16, the real values are `values * scales`. With q8_0 and
+    q4_0, `values` has the bytes of each row's blocks, as the gguf package holds them, and `scales`
+    the float16 that each block starts with. NumPy functions see the real values.
+    """
+
+    def __init__(self, tensor: Tensor, fetch: Callable[[Tensor], Array]) -> None:
+        how = tensor.quantization
+        assert how is not None
+        assert how.encoded is not None
+        self.scheme, self.shape = how.scheme, tensor.shape
+        self.values = fetch(how.encoded)
+        if how.scales is not None:
+            self.scales = fetch(how.scales)
+            return
+        rows, count = self.shape[:-1], self.shape[-1] // BLOCK_LENGTH
+        size = size_of(self.scheme, BLOCK_LENGTH)
+        self.values = self.values.reshape(*rows, count * size)
+        self.scales = self.values.reshape(*rows, count, size).view("<f2")[..., 0]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def dequantize(self) -> Array:
+        """The real values, in a new float32 array."""
+        from .quantization import stored_blocks, stored_scaled
+
+        values = self.values.reshape(-1).view("uint8")
+        if self.scheme in BLOCKS:
+            tensor = stored_blocks("", self.scheme, self.shape, values)
+        else:
+            integers = stored("", self.values.dtype.name, self.shape, values)
+            scales = stored("", "float32", self.scales.shape, self.scales)
+            tensor = stored_scaled(integers, scales, self.scales.tobytes)
+        return Engine("a quantised array").read(tensor)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a quantised tensor's real values are always a copy")
+        return self.dequantize().astype(dtype or "float32", copy=False)
+
+    def __repr__(self) -> str:
+        return f"<Quantized: {self.scheme} {list(self.shape)}>"
 
 
 class Weights(Mapping[str, Array]):
-    """The tensors of a source. Each lookup reads one into a new array, and checks its CRC."""
+    """The tensors of a source. Each lookup reads one into a new array, and checks its CRC.
+
+    A quantised tensor gives its real values, as float32.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self._engine = Engine(source.path)
-        self._tensors = {tensor.name: tensor for tensor in source.tensors if not tensor.state}
+        self._tensors = by_name(source)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -31,10 +82,18 @@ class Weights(Mapping[str, Array]):
         """A tensor's `dtype`, `shape`, `nbytes` and `source_name`, without reading it."""
         return self._tensors[name]
 
+    def quantized(self, name: str) -> Quantized | None:
+        """A tensor's stored values and scales, or None if it is not quantised."""
+        tensor = self._tensors[name]
+        return Quantized(tensor, self._read) if tensor.quantization else None
+
     def __getitem__(self, name: str) -> Array:
+        return self._read(self._tensors[name])
+
+    def _read(self, tensor: Tensor) -> Array:
         if self.source.closed:
             raise BinweightsError(f"{self.source.path}: closed. Read inside the `with` block.")
-        array = self._engine.read(self._tensors[name])
+        array = self._engine.read(tensor)
         self.source.inputs.check_unchanged()
         return array
 
@@ -63,18 +122,23 @@ class Weights(Mapping[str, Array]):
 def open(src: StrPath | Any, **options: Unpack[SourceOptions]) -> Weights:
     """Open any readable weights file as a lazy mapping of names to arrays."""
     check.check_known(options, SourceOptions.__annotations__)
-    source = open_source(src, options)
+    return Weights(open_source(src, options))
+
+
+def by_name(source: Source) -> dict[str, Tensor]:
+    """The source's weights, to be read in any order."""
     if source.stream is not None:
         engine = Engine(source.path)
         source.tensors = [engine.spool(tensor, source.spool) for tensor in source.stream]
-    return Weights(source)
+    return {tensor.name: tensor for tensor in source.tensors if not tensor.state}
 
 
-def load(path: StrPath, *, verify: bool = True) -> dict[str, Array]:
+def load(path: StrPath, *, verify: bool = True, dequantize: bool = False) -> dict[str, Any]:
     """Map a .bin, and return its tensors as read-only arrays that share the file's pages.
 
     The arrays stay valid after the file is deleted or converted over.
     `verify=False` skips the tensors' checksums, so that only what is used gets read.
+    A quantised tensor is a `Quantized`, or with `dequantize=True` a new float32 array.
     """
     import numpy as np
 
@@ -82,11 +146,16 @@ def load(path: StrPath, *, verify: bool = True) -> dict[str, Array]:
 
     with Source(path) as source:
         file = source.inputs.open(path)
-        bin_source.read(source, file, {})
+        bin_source.describe(source, file)
         if verify:
             Engine(source.path).verify([*source.tensors, *source.attachments])
         pages = mmap.mmap(file.fd, file.size, access=mmap.ACCESS_READ)
-    return {
-        t.name: np.ndarray(t.shape, to_numpy(t.dtype), pages, t.views[0].offset)
-        for t in source.tensors
-    }
+
+    def mapped(tensor: Tensor) -> Array:
+        return np.ndarray(tensor.shape, to_numpy(tensor.dtype), pages, tensor.views[0].offset)
+
+    def unpacked(tensor: Tensor) -> Array | Quantized:
+        held = Quantized(tensor, mapped)
+        return held.dequantize() if dequantize else held
+
+    return {t.name: unpacked(t) if t.quantization else mapped(t) for t in source.tensors}

@@ -10,6 +10,9 @@ const Kernels kKernels = {
     find_cast,
     swap_bytes,
     transpose,
+    kQuantizing,
+    kFloats,
+    kDoubles,
 };
 
 }  // namespace binweights::core::BINWEIGHTS_ISA

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <binweights/simd.hpp>
+#include <type_traits>
 
 #include "../kernels.hpp"
 
@@ -14,6 +15,50 @@ Cast find_cast(DType from, DType to);
 void swap_bytes(std::byte* data, std::size_t words, std::size_t word_size);
 void transpose(const Transposition& job);
 
+extern const QuantizingKernels kQuantizing;
+extern const ReducingKernels<float> kFloats;
+extern const ReducingKernels<double> kDoubles;
 extern const Kernels kKernels;
+
+template <class V>
+inline V larger(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+inline V smaller(V a, V b) {
+  return a < b ? a : b;
+}
+
+// Combines the lanes, by halves. `combine` takes vectors of any width, and scalars.
+template <class V, class Combine>
+inline auto fold(V v, Combine combine) {
+  using T = std::remove_reference_t<decltype(v[0])>;
+  if constexpr (sizeof v == 2 * sizeof(T)) {
+    return combine(v[0], v[1]);
+  } else {
+    using Half = simd::Vec<T, sizeof v / sizeof(T) / 2>;
+    const auto* bytes = reinterpret_cast<const std::byte*>(&v);
+    return fold(combine(simd::load<Half>(bytes), simd::load<Half>(bytes + sizeof(Half))), combine);
+  }
+}
+
+template <class V>
+inline auto largest_lane(V v) {
+  return fold(v, [](auto a, auto b) { return larger(a, b); });
+}
+
+template <class V>
+inline auto lane_sum(V v) {
+  return fold(v, [](auto a, auto b) { return a + b; });
+}
+
+// The first `count` lanes from memory, and `filler` in the others.
+template <class V, class T>
+inline V load_some(const T* in, std::size_t count, T filler = 0) {
+  V v = V{} + filler;
+  std::memcpy(&v, in, count * sizeof(T));
+  return v;
+}
 
 }  // namespace binweights::core::BINWEIGHTS_ISA

@@ -8,9 +8,13 @@ from ..tensor import Tensor
 # name, dtype, shape, offset, nbytes, crc32c, entry number of its scales; then, for the manifest
 # only, source_name and further members of its JSON object.
 _Entry: TypeAlias = tuple[str, str, tuple[int, ...], int, int, int, int | None, str, str]
+# A float32 tensor's number, the dtype to encode it in, its shape, the axes along which its scale
+# varies, and whether that is a power of two.
+_Encoding: TypeAlias = tuple[int, str, tuple[int, ...], tuple[int, ...], bool]
 
 DTYPES: dict[str, tuple[int, int]]  # Bytes and values in one element or block.
 MAGIC: bytes
+VERSION: int
 HEADER_SIZE: int
 MAX_RANK: int
 MAX_NAME_SIZE: int
@@ -19,11 +23,31 @@ MAX_ALIGNMENT: int
 class IoFailure(Exception): ...  # fd, errno (0 if the file ended early)
 class ChecksumFailure(Exception): ...  # tensor number, fd
 class CastFailure(Exception): ...  # tensor number, element number, dtype, the value's bytes
+class QuantizeFailure(Exception): ...  # tensor number, element number, value
 class FormatFailure(Exception): ...  # text
 
+# Returns the CRCs, the counts of values flushed to zero, and for each encoding its float32 scales,
+# its largest error and the sums of the squared values and errors. An fd of -1 writes nothing.
 def write(
-    tensors: list[Tensor], fd: int, offsets: list[int], write_back: bool, settings: Settings, /
-) -> tuple[list[int], list[int]]: ...
+    tensors: list[Tensor],
+    encodings: list[_Encoding],
+    fd: int,
+    offsets: list[int],
+    write_back: bool,
+    settings: Settings,
+    /,
+) -> tuple[list[int], list[int], list[tuple[bytes, float, float, float]]]: ...
+
+# These return the fields of Summary and Difference in cpp/core/kernels.hpp.
+def summarize(
+    tensors: list[Tensor], settings: Settings, /
+) -> list[tuple[int, float, float, float, float, int, int, int]]: ...
+def compare(
+    pairs: list[Tensor], rtol: float, atol: float, settings: Settings, /
+) -> list[tuple[int, int, int, float, float, float]]: ...
+def count_bins(
+    tensors: list[Tensor], ranges: list[tuple[float, float]], bins: int, settings: Settings, /
+) -> list[list[int]]: ...
 def read(tensors: list[Tensor], arrays: list[Any], settings: Settings, /) -> list[int]: ...
 def verify(tensors: list[Tensor], settings: Settings, /) -> None: ...
 def crc32c(data: ReadableBuffer, previous: int = 0) -> int: ...

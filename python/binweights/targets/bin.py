@@ -8,29 +8,24 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .. import options as check
 from ..atomic import Output
-from ..errors import OptionError, OutputError
+from ..errors import OutputError
+from ..manifest import manifest_path, quantization_of
+from ..sources import Source
 from ..tensor import Tensor
-from .job import Job, checked_metadata
+from .job import Job, checked_alignment, checked_metadata
 
 if TYPE_CHECKING:
     from . import TargetOptions
 
+__all__ = ["Writer", "manifest_path"]
+
 _to_json = json.JSONEncoder().encode
-
-
-def manifest_path(path: str) -> str:
-    stem, suffix = os.path.splitext(path)
-    return f"{stem if suffix.lower() == '.bin' else path}.manifest.json"
 
 
 class Writer:
     def __init__(self, options: TargetOptions) -> None:
-        align = options.get("align")
-        self._align = check.integer("align", 64 if align is None else align, 1, _core.MAX_ALIGNMENT)
-        if self._align & (self._align - 1):
-            raise OptionError(f"--align must be a power of two, such as 16 or 64, not {align}.")
+        self._align = checked_alignment(options.get("align"), 64)
         self._metadata = checked_metadata(options.get("metadata"))
         self._entries: list[_core._Entry] = []
         self._end = _core.HEADER_SIZE
@@ -40,29 +35,31 @@ class Writer:
         # then. They may add to the two dicts above.
         self.finishers: list[Callable[[Job, list[Tensor]], None]] = []
 
+    def check(self, tensors: list[Tensor], path: str) -> None:
+        """A .bin holds whatever the planner accepts."""
+
     def write(self, job: Job) -> None:
         payload = job.outputs.create(job.path)
         manifest = job.outputs.create(manifest_path(job.path))
         written: list[Tensor] = []
         for batch in job.batches:
             self._append(job, payload, batch)
-            if self.finishers:
-                written += batch if job.source.stream is None else map(_without_values, batch)
+            written += batch if job.source.stream is None else map(_without_values, batch)
         for finish in self.finishers:
             finish(job, written)
-        tensor_count = len(self._entries)
+        self._inherit(job.source, written)
+        self._append_scales(job, payload, written)
         self._append(job, payload, [t._replace(name=name) for name, t in self.attachments.items()])
         more = "".join(f",\n {_to_json(key)}: {_to_json(v)}" for key, v in self.manifest.items())
         skipped = ",".join(f"\n  {_to_json(item._asdict())}" for item in job.skipped())
-        metadata = job.source.metadata | self._metadata
         try:
             _core.finish_bin(
                 payload.fd,
                 manifest.fd,
                 self._entries,
-                tensor_count,
+                len(written),
                 self._align,
-                metadata,
+                job.source.metadata | self._metadata,
                 f'"skipped": [{skipped}]{more}',
             )
         except _core.IoFailure as failure:
@@ -75,7 +72,39 @@ class Writer:
             ) from None
         job.outputs.commit()
 
+    def _inherit(self, source: Source, written: list[Tensor]) -> None:
+        """Take the source's attachments, unless they describe tensors that have since changed."""
+        if not (source.attachments or source.manifest):
+            return
+        held = (t.quantization.scales for t in source.tensors if t.quantization)
+        scales = {tensor.name for tensor in held if tensor}
+        others = {t.name: t for t in source.attachments if t.name not in scales}
+        if source.format != "binweights" or (
+            [(t.name, t.steps) for t in written] == [(t.name, ()) for t in source.tensors]
+        ):
+            self.attachments = others | self.attachments
+            self.manifest = source.manifest | self.manifest
+        elif lost := sorted({name.partition("/")[0] for name in others.keys() - self.attachments}):
+            source.notes.append(
+                f"Left out, as the tensors changed: the source's {', '.join(lost)}. "
+                "Convert from the original model to keep that."
+            )
+
+    def _append_scales(self, job: Job, payload: Output, written: list[Tensor]) -> None:
+        scales: list[Tensor] = []
+        for number, tensor in enumerate(written):
+            if tensor.quantization and (own := job.engine.scales.get(tensor.name)):
+                entry = self._entries[number]
+                self._entries[number] = (*entry[:6], len(written) + len(scales), *entry[7:])
+                # No name may be so long that its scales' name is not allowed.
+                fits = len(tensor.name.encode()) + len("scales/") <= _core.MAX_NAME_SIZE
+                name = f"scales/{tensor.name}" if fits else f"scales#{number}"
+                scales.append(own._replace(name=name, source_name="", steps=()))
+        self._append(job, payload, scales)
+
     def _append(self, job: Job, payload: Output, tensors: list[Tensor]) -> None:
+        if not tensors:
+            return
         offsets = []
         sizes = [tensor.nbytes for tensor in tensors]
         for tensor, size in zip(tensors, sizes, strict=True):
@@ -83,7 +112,7 @@ class Writer:
             self._end = offsets[-1] + size
         crcs = job.engine.write(tensors, payload, offsets)
         self._entries += (
-            (t.name, t.dtype, t.shape, offset, size, crc, None, t.source_name, _details(t))
+            (t.name, t.dtype, t.shape, offset, size, crc, None, t.source_name, _details(job, t))
             for t, offset, size, crc in zip(tensors, offsets, sizes, crcs, strict=True)
         )
 
@@ -92,8 +121,11 @@ def _without_values(tensor: Tensor) -> Tensor:
     return tensor._replace(views=())
 
 
-def _details(tensor: Tensor) -> str:
-    if not (tensor.role or tensor.axes or tensor.steps):
+def _details(job: Job, tensor: Tensor) -> str:
+    if not (tensor.role or tensor.axes or tensor.steps or tensor.quantization):
         return ""
     details: dict[str, Any] = {"role": tensor.role, "axes": tensor.axes, "steps": tensor.steps}
+    details["quantization"] = quantization_of(
+        tensor, job.engine.scales.get(tensor.name), job.engine
+    )
     return _to_json({key: value for key, value in details.items() if value})[1:-1]
