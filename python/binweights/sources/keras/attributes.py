@@ -25,7 +25,7 @@ def normalized(path: str) -> str:
 
 
 class Groups:
-    """The groups of one file, by path. Only hard links count: any other may lead to another file."""
+    """The groups of one file, by path. Only hard links count: others may lead to any file."""
 
     def __init__(self, root: h5py.Group, tensors: Iterable[Tensor]) -> None:
         """`tensors` are the file's datasets, whose folders need no second look."""

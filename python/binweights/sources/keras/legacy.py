@@ -19,7 +19,7 @@ _OWN_WEIGHTS = "top_level_model_weights"
 class LegacyFile:
     def __init__(self, source: Source, root: h5py.Group, prefix: str) -> None:
         """`prefix` is the path of the group that holds the layers."""
-        group = member(root, prefix)
+        group = root[prefix or "/"]
         self._source = source
         self._prefix = prefix
         self._group = group

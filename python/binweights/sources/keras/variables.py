@@ -69,7 +69,7 @@ def forms_of(node: Node, dialect: Dialect) -> list[Form]:
 
 
 def has_further_variables(node: Node) -> bool:
-    """Whether an option, such as Keras's own quantisation, adds variables that are not listed here."""
+    """Whether an option, such as Keras's own quantisation, adds variables to a layer."""
     config = (node.inner or node).config
     options = ("renorm", "lora_rank", "use_gate", "quantization_config")
     return any(map(config.get, options)) or "Quantized" in str(config.get("dtype"))
