@@ -21,6 +21,7 @@
 #else
 #define BINWEIGHTS_VECTOR_BYTES 16
 #ifdef __SSE2__
+#include <emmintrin.h>
 #define BINWEIGHTS_ISA sse2
 #elif defined(__ARM_NEON)
 #include <arm_neon.h>
@@ -100,6 +101,86 @@ template <std::size_t kHalf, class V>
 inline V zip(V a, V b) noexcept {
   constexpr std::size_t kCount = sizeof a / sizeof a[0];
   return zip_from<kHalf * kCount / 2>(a, b, std::make_index_sequence<kCount>());
+}
+
+// Whole vectors of floats that are aligned as floats are. Where there is no vector unit, these
+// compile to plain loads and stores, and the two above to calls of memcpy.
+// NOLINTNEXTLINE(modernize-use-using): Clang ignores a lower alignment in an alias.
+typedef float PackedF32 __attribute__((vector_size(kBytes), aligned(4), may_alias));
+inline F32 load_floats(const float* p) noexcept { return *reinterpret_cast<const PackedF32*>(p); }
+inline void store_floats(float* p, F32 v) noexcept { *reinterpret_cast<PackedF32*>(p) = v; }
+
+// Stores the first `count` lanes, or all of them if there are no more.
+inline void store_floats(float* p, F32 v, std::size_t count) noexcept {
+  if (count >= kLanes) return store_floats(p, v);
+#if BINWEIGHTS_VECTOR_BYTES == 64
+  _mm512_mask_storeu_ps(p, static_cast<__mmask16>((1U << count) - 1), v);
+#elif BINWEIGHTS_VECTOR_BYTES == 32
+  const I32 mask = I32{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<std::int32_t>(count);
+  _mm256_maskstore_ps(p, bit_cast<__m256i>(mask), v);
+#else
+  if (count > 0) p[0] = v[0];
+  if (count > 1) p[1] = v[1];
+  if (count > 2) p[2] = v[2];
+#endif
+}
+
+inline F32 splat(float x) noexcept { return x - F32{}; }  // x - 0 is x, even for -0.
+
+// a * b + c, fused where the CPU can. The last bit therefore differs between instruction sets,
+// so nothing that is stored in a file may use this.
+inline F32 multiply_add(F32 a, F32 b, F32 c) noexcept {
+#if BINWEIGHTS_VECTOR_BYTES == 64
+  return _mm512_fmadd_ps(a, b, c);
+#elif BINWEIGHTS_VECTOR_BYTES == 32 && defined(__FMA__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__ARM_NEON) && defined(__ARM_FEATURE_FMA)
+  return vfmaq_f32(c, a, b);
+#elif defined(__ARM_NEON)
+  return vmlaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// Both give `x` if it is NaN.
+inline F32 at_least(F32 x, F32 low) noexcept {
+#if BINWEIGHTS_VECTOR_BYTES == 64
+  return _mm512_maskz_max_ps(0xFFFF, low, x);
+#elif BINWEIGHTS_VECTOR_BYTES == 32
+  return _mm256_max_ps(low, x);
+#elif defined(__SSE2__)
+  return _mm_max_ps(low, x);
+#else
+  return low > x ? low : x;
+#endif
+}
+
+inline F32 at_most(F32 x, F32 high) noexcept {
+#if BINWEIGHTS_VECTOR_BYTES == 64
+  return _mm512_maskz_min_ps(0xFFFF, high, x);
+#elif BINWEIGHTS_VECTOR_BYTES == 32
+  return _mm256_min_ps(high, x);
+#elif defined(__SSE2__)
+  return _mm_min_ps(high, x);
+#else
+  return high < x ? high : x;
+#endif
+}
+
+inline F32 square_root(F32 x) noexcept {
+#if BINWEIGHTS_VECTOR_BYTES == 64
+  return _mm512_maskz_sqrt_ps(0xFFFF, x);
+#elif BINWEIGHTS_VECTOR_BYTES == 32
+  return _mm256_sqrt_ps(x);
+#elif defined(__SSE2__)
+  return _mm_sqrt_ps(x);
+#elif defined(__aarch64__) && defined(__ARM_NEON)
+  return vsqrtq_f32(x);
+#else
+  for (std::size_t lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+#endif
 }
 
 // The bits of |x|, which order as the magnitudes do, with NaN above infinity.

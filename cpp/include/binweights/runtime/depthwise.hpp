@@ -1,0 +1,156 @@
+// Depthwise convolution, with a channel in each lane. The kernel is (height, width, channels).
+#pragma once
+
+#include "finish.hpp"
+#include "window.hpp"
+
+namespace binweights::runtime {
+inline namespace BINWEIGHTS_ISA {
+
+inline Error check_depthwise_conv(const Call& call, Needs& needs) noexcept {
+  if (const Error error = check_window(call, needs); error != Error::kOk) return error;
+  const Operand& kernel = call.operands[kKernel];
+  const std::int64_t taps = call.parameters[kSize] * call.parameters[kSize + 1];
+  if (kernel.dims.count != taps * needs.n[3]) return Error::kBadInputShape;
+  needs.scratch = room_to_widen(kernel);
+  return check_finish(call, needs);
+}
+
+struct Depthwise {
+  Sweep y, x;
+  size_t channels;
+  const float* in;
+  const float* kernel;
+  Finish finish;
+};
+
+// `kCount` neighbouring outputs, whose windows have the same taps inside the input.
+template <size_t kCount>
+inline void depthwise_outputs(const Depthwise& d, Taps rows, Taps columns, float* out) noexcept {
+  const size_t step = d.x.stride * d.channels;
+  const Finish finish = d.finish;
+  for (size_t c = 0; c < d.channels; c += kLanes) {
+    F32 sums[kCount] = {};
+    for (std::int32_t i = rows.first; i < rows.end; ++i) {
+      const size_t row = size_t(rows.origin + i * d.y.dilation) * d.x.in;
+      for (std::int32_t j = columns.first; j < columns.end; ++j) {
+        const F32 weight = load_floats(d.kernel + size_t(i * d.x.size + j) * d.channels + c);
+        const float* in = d.in + (row + size_t(columns.origin + j * d.x.dilation)) * d.channels + c;
+#pragma GCC unroll 4
+        for (size_t n = 0; n < kCount; ++n) {
+          sums[n] = multiply_add(load_floats(in + n * step), weight, sums[n]);
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (size_t n = 0; n < kCount; ++n) {
+      store_finished(finish, c, sums[n], out + n * d.channels + c, d.channels - c);
+    }
+  }
+}
+
+// One output row of a 3x3 window. The nine weights stay in registers, and each input is loaded
+// once and added to every window that covers it.
+template <std::int32_t kStep>
+inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noexcept {
+  static constexpr float kZeros[kLanes] = {};
+  const size_t channels = d.channels;
+  const auto width = static_cast<std::uint32_t>(d.x.in);
+  const F32 low = splat(d.finish.low);
+  const F32 high = splat(d.finish.high);
+  for (size_t c = 0; c < channels; c += kLanes) {
+    F32 w[3][3];
+    const float* in[3];
+    size_t step[3];
+#pragma GCC unroll 3
+    for (std::int32_t i = 0; i < 3; ++i) {
+      const bool inside = rows.first <= i && i < rows.end;
+      in[i] = inside ? d.in + size_t(rows.origin + i * d.y.dilation) * width * channels + c : kZeros;
+      step[i] = inside ? channels : 0;
+#pragma GCC unroll 3
+      for (size_t j = 0; j < 3; ++j) w[i][j] = load_floats(d.kernel + (3 * i + j) * channels + c);
+    }
+    const F32 scale = d.finish.scale != nullptr ? load_floats(d.finish.scale + c) : splat(1);
+    const F32 shift = d.finish.shift != nullptr ? load_floats(d.finish.shift + c) : F32{};
+    F32 column[3];
+    auto x = static_cast<std::uint32_t>(-d.x.before);  // Wraps round, to beyond the width.
+    const auto next_column = [&]() __attribute__((always_inline)) {
+      if (x < width) {
+#pragma GCC unroll 3
+        for (size_t i = 0; i < 3; ++i) column[i] = load_floats(in[i] + x * step[i]);
+      } else {
+        column[0] = column[1] = column[2] = F32{};
+      }
+      ++x;
+    };
+    const auto add = [&](size_t j, F32 sum) __attribute__((always_inline)) {
+      sum = multiply_add(column[0], w[0][j], sum);
+      return multiply_add(column[2], w[2][j], multiply_add(column[1], w[1][j], sum));
+    };
+    next_column();
+    F32 sum = add(0, F32{});
+    F32 following = {};
+    if constexpr (kStep == 1) {
+      next_column();
+      sum = add(1, sum);
+      following = add(0, F32{});
+    }
+    float* out = out_row + c;
+    for (std::int32_t left = d.x.out; left != 0; --left, out += channels) {
+      if constexpr (kStep == 2) {
+        next_column();
+        sum = add(1, sum);
+      }
+      next_column();
+      const F32 result = multiply_add(add(2, sum), scale, shift);
+      store_floats(out, at_most(at_least(result, low), high), channels - c);
+      if constexpr (kStep == 1) {
+        sum = add(1, following);
+        following = add(0, F32{});
+      } else {
+        sum = add(0, F32{});
+      }
+    }
+  }
+}
+
+inline bool run_depthwise_conv(const Call& call) noexcept {
+  // Without vectors there are too few registers for the special cases to repay their code.
+#if defined(__SSE2__) || defined(__ARM_NEON)
+  constexpr bool kHasVectors = true;
+#else
+  constexpr bool kHasVectors = false;
+#endif
+  float* scratch = call.scratch;
+  const float* kernel = as_floats(call.operands[kKernel], scratch);
+  const Depthwise d = {sweep_of(call, 0), sweep_of(call, 1), call.dims.n[3],
+                       input(call),       kernel,            finish_of(call, scratch)};
+  const bool is_3x3 = kHasVectors && d.y.size == 3 && d.x.size == 3 && d.x.dilation == 1 &&
+                      d.x.stride <= 2 && !has(call, kResidual);
+  for (std::int32_t y = 0; y < d.y.out; ++y) {
+    const Taps rows = taps_at(d.y, y);
+    float* out = call.out + size_t(y) * d.x.out * d.channels;
+    if (is_3x3) {
+      d.x.stride == 1 ? depthwise_row_3x3<1>(d, rows, out) : depthwise_row_3x3<2>(d, rows, out);
+      continue;
+    }
+    for (std::int32_t x = 0; x < d.x.out;) {
+      const Taps columns = taps_at(d.x, x);
+      if (kHasVectors && x + 4 <= d.x.out && columns.first == 0 &&
+          taps_at(d.x, x + 3).end == d.x.size) {
+        depthwise_outputs<4>(d, rows, columns, out + x * d.channels);
+        x += 4;
+      } else {
+        depthwise_outputs<1>(d, rows, columns, out + x * d.channels);
+        ++x;
+      }
+    }
+  }
+  return true;
+}
+
+inline constexpr Operator kDepthwiseConv = {Op::kDepthwiseConv, Sharing::kNever,
+                                            check_depthwise_conv, run_depthwise_conv};
+
+}  // namespace BINWEIGHTS_ISA
+}  // namespace binweights::runtime
