@@ -1,0 +1,137 @@
+"""Run a converted model on an image, an array or a TFRecord file of examples."""
+
+from __future__ import annotations
+
+import io
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from ...atomic import Outputs
+from ...errors import OptionError
+from ...files import Inputs
+from ...options import integer
+from ...tensor import Array
+from ...text import printable
+from ..terminal import say
+
+if TYPE_CHECKING:
+    from ...model import Model, OpenShape
+
+_NPY = b"\x93NUMPY"
+_MOST_SHOWN = 10  # Members of a batch.
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .bin that holds a graph")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="an image or a .npy file for each of the model's inputs, or TFRecord files to score",
+    )
+    parser.add_argument("-o", "--output", metavar="OUT.npy", help="save it (.npz for several)")
+    parser.add_argument("--layer", metavar="NAME", help="give this layer's output instead")
+    parser.add_argument("--plot", metavar="OUT.png", help="draw the output's feature maps")
+    parser.add_argument("--top", type=int, default=5, metavar="N", help="classes to print (5)")
+
+
+def run(arguments: Namespace) -> int:
+    from ...model import Model
+    from ..histograms import picture_format
+
+    top = integer("top", arguments.top, 1, 1 << 30)
+    form = None if arguments.plot is None else picture_format(arguments.plot)
+    model = Model(arguments.model)
+    with closing(Inputs()) as inputs, Outputs(inputs) as outputs:
+        inputs.open(arguments.model)
+        heads = [inputs.open(path).head(len(_NPY)) for path in arguments.inputs]
+        #RECORDS
+        if len(heads) != len(model.inputs):
+            names = ", ".join(map(repr, model.inputs))
+            raise OptionError(f"{model.path}: give one file for each of its inputs: {names}.")
+        names = model.outputs if arguments.layer is None else [arguments.layer]
+        arrays = [
+            _array(path, shape) if head == _NPY else _image(model, path, shape)
+            for path, head, shape in zip(arguments.inputs, heads, model.inputs.values(), strict=True)
+        ]
+        results = dict(zip(names, model.run(arrays, names), strict=True))
+        if arguments.output is not None:
+            outputs.create(arguments.output).write(_saved(arguments.output, results))
+        if form is not None:
+            from ..feature_maps import draw
+
+            outputs.create(arguments.plot).write(draw(results[names[0]][0], names[0], form))
+        if outputs.files:
+            outputs.commit()
+    for name, values in results.items():
+        say(_describe(name, values, model.labels, top))
+    return 0
+
+
+def _array(path: str, shape: OpenShape) -> Array:
+    """As it is, but for the batch axis, which may be left out."""
+    from ...weights import open as open_weights
+
+    with open_weights(path) as arrays:
+        (array,) = arrays.values()
+    if not array.size:
+        raise OptionError(f"{path}: the array is empty. Save the model's input in it.")
+    return array[None] if array.ndim == len(shape) else array
+
+
+def _image(model: Model, path: str, shape: OpenShape) -> Array:
+    from ...images import NotAnImageError, load_image
+    from ...model import shape_text
+
+    is_planar = len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3, None)
+    height, width, channels = (*shape[1:], shape[0]) if is_planar else (*shape, 1, 1)[:3]
+    if len(shape) not in (2, 3) or channels not in (1, 3, None):
+        raise OptionError(
+            f"{path}: the model takes {shape_text(shape)}, which is not an image. Give a .npy file."
+        )
+    try:
+        image = load_image(path, (height, width) if height and width else None, channels or 3)
+    except NotAnImageError as error:
+        raise OptionError(f"{error} Give an image, a .npy file or a TFRecord file.") from None
+    batch = model.preprocess(image[None])
+    return batch.transpose(0, 3, 1, 2) if is_planar else batch[..., 0] if len(shape) == 2 else batch
+
+
+def _saved(path: str, results: dict[str, Array]) -> bytes:
+    import zipfile
+
+    import numpy as np
+
+    data = io.BytesIO()
+    if path.lower().endswith(".npz"):
+        # numpy.savez takes names as keywords, and a layer may be called "file".
+        with zipfile.ZipFile(data, "w") as archive:
+            for name, values in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, values)
+    elif len(results) == 1:
+        np.save(data, *results.values())
+    else:
+        raise OptionError(
+            f"{path}: the model has {len(results)} outputs. Save to a .npz file, or give --layer."
+        )
+    return data.getvalue()
+
+
+def _describe(name: str, values: Array, labels: list[str], top: int) -> str:
+    lines = [
+        f"{printable(name)} {list(values.shape)}: from {values.min():.6g} to {values.max():.6g}"
+    ]
+    classes = values.shape[-1]
+    if values[0].size != classes:
+        return lines[0]
+    for member, scores in enumerate(values.reshape(-1, classes)[:_MOST_SHOWN]):
+        if len(values) > 1:
+            lines.append(f"Input {member}:")
+        for index in (-scores).argsort(kind="stable")[:top]:
+            label = f"  {printable(labels[index])}" if len(labels) == classes else ""
+            lines.append(f"  {scores[index]:<11.6g} {index:>{len(str(classes))}}{label}")
+    if len(values) > _MOST_SHOWN:
+        lines.append(f"and {len(values) - _MOST_SHOWN:,} more inputs; -o saves them all.")
+    return "\n".join(lines)
