@@ -16,7 +16,8 @@ using Lengths = std::vector<std::uint32_t>;
 
 void require(Error error, std::string_view layer = "") {
   if (error == Error::kOk) return;
-  const py::object failure = py::module_::import("binweights._core").attr("runtime").attr("Failure");
+  const py::object failure =
+      py::module_::import("binweights._core").attr("runtime").attr("Failure");
   py::set_error(failure, py::make_tuple(static_cast<int>(error), describe(error), layer));
   throw py::error_already_set();
 }
@@ -42,7 +43,8 @@ struct File {
     for (std::size_t i = 0; i < graph.input_count(); ++i) {
       const runtime::Node node = graph.node(i);
       const std::int32_t rank = std::clamp<std::int32_t>(node.parameters[0], 0, runtime::kMaxAxes);
-      shapes[py::cast(graph.name(i))] = std::vector(node.parameters + 1, node.parameters + 1 + rank);
+      shapes[py::cast(graph.name(i))] =
+          std::vector(node.parameters + 1, node.parameters + 1 + rank);
     }
     if (shapes.size() != graph.input_count()) require(Error::kBadGraph);
     return shapes;
@@ -94,7 +96,8 @@ class Plan {
       return array.size() == batch * static_cast<py::ssize_t>(row.size());
     };
     bool sound = inputs.size() == model_.input_count() && (!state || fits(*state, model_.state()));
-    for (std::size_t i = 0; i < inputs.size(); ++i) sound &= fits(inputs[i], model_.input(i).values);
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      sound &= fits(inputs[i], model_.input(i).values);
     if (!sound) throw py::value_error("the arrays are not those that were planned for");
 
     std::vector<Floats> outputs;

@@ -62,7 +62,7 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
             source.inputs.open(path)  # Only so that it counts as an input.
         engine = Engine(source.path, Settings(threads, options.get("progress")))
         planner = Planner(recipe, source)
-        batches = map(recorded, _plan(source, planner, engine, target, options))
+        batches = map(recorded, _plan(src, source, planner, engine, target, options))
 
         def skipped() -> list[Skipped]:
             return [*source.skipped, *planner.skipped]
@@ -103,7 +103,7 @@ def save(tensors: Any, dst: StrPath, **options: Unpack[Options]) -> Report:
 
 
 def _plan(
-    source: Source, planner: Planner, engine: Engine, target: Target, options: Options
+    src: Any, source: Source, planner: Planner, engine: Engine, target: Target, options: Options
 ) -> Iterator[list[Tensor]]:
     """The batches to write. Unless they stream, all that can be refused is refused now."""
     is_bin = isinstance(target, BinWriter)
@@ -121,15 +121,40 @@ def _plan(
         spool = partial(engine.spool, spool=source.spool)
         source.tensors, source.stream = list(map(spool, source.stream)), None
     if options.get("fold_batch_norm"):
-        from . import graph
+        from .folding import fold_batch_norm
 
-        graph.fold_batch_norm(source)
+        fold_batch_norm(source)
     planned = planner.plan(source.tensors)
     if options.get("like") is not None:
         from .like import compare
 
         source.notes.append(compare(planned, options["like"], source))
+    if isinstance(target, BinWriter):
+        _add_graph(src, source, planned, planner, target, options)
     return iter([planned])
+
+
+def _add_graph(
+    src: Any,
+    source: Source,
+    planned: list[Tensor],
+    planner: Planner,
+    target: BinWriter,
+    options: Options,
+) -> None:
+    missing: str | None = "the source does not describe a model's layers"
+    if source.architecture or any(tensor.name == "graph" for tensor in source.attachments):
+        from .graph.storing import store_graph
+
+        if missing := store_graph(source, planned, planner.final_names, target):
+            source.notes.append(f"No graph is stored: {missing}.")
+    if options.get("self_test"):
+        if missing:
+            raise OptionError(f"{source.path}: --self-test needs a graph, but {missing}.")
+        if not options.get("dry_run"):
+            from .graph.proof import store_self_test
+
+            store_self_test(source, src, options.get("config"), planned, target)
 
 
 def _one_by_one(stream: Iterator[Tensor], planner: Planner) -> Iterator[list[Tensor]]:

@@ -63,7 +63,9 @@ def fold_batch_norm(source: Source) -> None:
         replaced |= {tensor.name: [] for tensor in operands.values()}
         source.skipped += (Skipped(t.source_name, FOLDED) for t in operands.values())
         layers[layer.name] = layer._replace(weights=layer.weights | {"bias": bias_name})
-        layers[norm.name] = norm._replace(kind="identity", settings={}, weights={}, source_kind=FOLDED)
+        layers[norm.name] = norm._replace(
+            kind="identity", settings={}, weights={}, source_kind=FOLDED
+        )
 
     source.tensors = [new for old in source.tensors for new in replaced.get(old.name, [old])]
     source.architecture = architecture._replace(layers=list(layers.values()))

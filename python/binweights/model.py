@@ -107,7 +107,9 @@ class Model:
                 outputs = plan.run(arrays, state)
             except runtime.Failure as failure:
                 raise self._explain(failure) from None
-        return outputs[0] if len(outputs) == 1 and (layer is None or layer == layers[0]) else outputs
+        return (
+            outputs[0] if len(outputs) == 1 and (layer is None or layer == layers[0]) else outputs
+        )
 
     def reset(self) -> None:
         """Start new sequences: forget the state that recurrent layers carry."""
@@ -182,7 +184,9 @@ class Model:
             try:
                 array = np.asarray(values).astype(np.float32, "C", "same_kind", copy=False)
             except (TypeError, ValueError):
-                raise OptionError(f"{self.path}: {name!r} takes an array of real numbers.") from None
+                raise OptionError(
+                    f"{self.path}: {name!r} takes an array of real numbers."
+                ) from None
             if array.ndim != len(shape) + 1:
                 raise OptionError(
                     f"{self.path}: {name!r} takes a batch axis and then {shape_text(shape)}, "

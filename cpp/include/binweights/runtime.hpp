@@ -24,10 +24,10 @@ namespace binweights {
 inline namespace BINWEIGHTS_ISA {
 
 inline constexpr runtime::Operator kAllOperators[runtime::kOpCount - 1] = {
-    runtime::kConstant,      runtime::kDense,       runtime::kConv,      runtime::kDepthwiseConv,
-    runtime::kConvTranspose, runtime::kPool,        runtime::kUpsample,  runtime::kBatchNorm,
+    runtime::kConstant,      runtime::kDense,       runtime::kConv,       runtime::kDepthwiseConv,
+    runtime::kConvTranspose, runtime::kPool,        runtime::kUpsample,   runtime::kBatchNorm,
     runtime::kLayerNorm,     runtime::kLrn,         runtime::kActivation, runtime::kSoftmax,
-    runtime::kElementwise,   runtime::kConcatenate, runtime::kRearrange, runtime::kReshape,
+    runtime::kElementwise,   runtime::kConcatenate, runtime::kRearrange,  runtime::kReshape,
     runtime::kEmbedding,     runtime::kRecurrent,
 };
 

@@ -31,7 +31,12 @@ def draw(values: Array, title: str, picture_format: str) -> bytes:
             title += f", the first {count} channels"
         for channel in range(count):
             row, column = divmod(channel, side)
-            box = ((column + 0.04) / side, 0.95 * (1 - (row + 0.96) / side), 0.92 / side, 0.8 / side)
+            box = (
+                (column + 0.04) / side,
+                0.95 * (1 - (row + 0.96) / side),
+                0.92 / side,
+                0.8 / side,
+            )
             panel = figure.add_axes(box, xticks=[], yticks=[])
             panel.imshow(np.ma.masked_invalid(maps[..., channel]), interpolation="nearest")
             panel.set_title(str(channel), fontsize=7, pad=2)

@@ -116,7 +116,9 @@ def _global_pool(b: Builder, layer: Layer, given: list[Flow]) -> int:
         if mask is None:
             return b.add("pool", x, average=average, whole=1)
         kept = b.add("activation", b.reshape(mask, -1, 1), function="clip", arguments=(0.0, 1.0))
-        means = [b.add("pool", y, average=1, whole=1) for y in (b.combine("multiply", x, kept), kept)]
+        means = [
+            b.add("pool", y, average=1, whole=1) for y in (b.combine("multiply", x, kept), kept)
+        ]
         return b.combine("divide", means[0], means[1])
 
     x = _spatial(build)(b, layer, given)
@@ -209,7 +211,9 @@ def _flatten(b: Builder, layer: Layer, given: list[Flow]) -> int:
 def _repeat(b: Builder, layer: Layer, given: list[Flow]) -> int:
     if len(given[0].shape) != 1:
         raise UnsupportedError("an input with several axes")
-    return b.add("upsample", b.reshape(given[0].node, 1, -1), factors=(1, layer.settings["count"], 1))
+    return b.add(
+        "upsample", b.reshape(given[0].node, 1, -1), factors=(1, layer.settings["count"], 1)
+    )
 
 
 def _rescale(b: Builder, layer: Layer, given: list[Flow]) -> int:

@@ -20,7 +20,9 @@ def recurrent(b: Builder, layer: Layer, given: list[Flow]) -> list[int]:
     forward, *states = _direction(b, layer, given[0], first[:count], "", direction)
     if not joined:
         return [forward, *states]
-    backward, *more = _direction(b, layer, given[0], first[count:], "backward_", "backward_in_order")
+    backward, *more = _direction(
+        b, layer, given[0], first[count:], "backward_", "backward_in_order"
+    )
     both = [forward, backward]
     if joined != "separate":
         both = [b.concatenate(both, -1) if joined == "concatenate" else merge(b, joined, both)]

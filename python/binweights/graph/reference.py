@@ -68,9 +68,7 @@ def random_inputs(
 ) -> dict[str, Array]:
     """Always the same: tokens for an embedding, bytes for integers, and otherwise normal."""
     layers = {layer.name: layer for layer in architecture.layers}
-    limits = {
-        name: 128 for name in shapes if "int" in str(layers[name].settings.get("dtype", ""))
-    }
+    limits = {name: 128 for name in shapes if "int" in str(layers[name].settings.get("dtype", ""))}
     tokens: dict[str, int] = {}
     for layer in reversed(architecture.layers):
         count = layer.settings["tokens"] if layer.kind == "embedding" else tokens.get(layer.name)

@@ -115,7 +115,8 @@ inline bool run_conv(const Call& call) noexcept {
   const Finish finish = finish_of(call, scratch);
   float* band = scratch + c.panel;
 
-  Product p = matrix_product(nullptr, 0, kernel, nullptr, &finish, c.panel != 0 ? scratch : nullptr);
+  Product p =
+      matrix_product(nullptr, 0, kernel, nullptr, &finish, c.panel != 0 ? scratch : nullptr);
   p.rows = {0, size_t(c.x.out), c.y.stride * pitch, c.x.stride * channels};
   p.taps = {size_t(c.y.size), size_t(c.x.size), c.y.dilation * pitch, c.x.dilation * channels};
   p.depth = kernel.dims.n[2];
@@ -157,7 +158,8 @@ inline Error check_conv_transpose(const Call& call, Needs& needs) noexcept {
   return check_finish(call, needs);
 }
 
-// The inputs [first, first + count) that one tap carries into the output, the first of them to `to`.
+// The inputs [first, first + count) that one tap carries into the output, the first of them to
+// `to`.
 struct Reach {
   size_t first, count, to;
 };
@@ -170,7 +172,8 @@ inline Reach reach_of(const Call& call, size_t axis, std::int32_t tap) noexcept 
   const std::int32_t first = shift < 0 ? (stride - 1 - shift) / stride : 0;
   const auto length = static_cast<std::int32_t>(call.operands[0].dims.n[1 + axis]);
   const std::int32_t end = smaller(length, (room + stride - 1) / stride);
-  return {size_t(first), size_t(larger<std::int32_t>(end - first, 0)), size_t(first * stride + shift)};
+  return {size_t(first), size_t(larger<std::int32_t>(end - first, 0)),
+          size_t(first * stride + shift)};
 }
 
 inline bool run_conv_transpose(const Call& call) noexcept {

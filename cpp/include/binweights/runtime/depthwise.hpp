@@ -65,7 +65,8 @@ inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noe
 #pragma GCC unroll 3
     for (std::int32_t i = 0; i < 3; ++i) {
       const bool inside = rows.first <= i && i < rows.end;
-      in[i] = inside ? d.in + size_t(rows.origin + i * d.y.dilation) * width * channels + c : kZeros;
+      in[i] =
+          inside ? d.in + size_t(rows.origin + i * d.y.dilation) * width * channels + c : kZeros;
       step[i] = inside ? channels : 0;
 #pragma GCC unroll 3
       for (size_t j = 0; j < 3; ++j) w[i][j] = load_floats(d.kernel + (3 * i + j) * channels + c);
@@ -123,8 +124,9 @@ inline bool run_depthwise_conv(const Call& call) noexcept {
 #endif
   float* scratch = call.scratch;
   const float* kernel = as_floats(call.operands[kKernel], scratch);
-  const Depthwise d = {sweep_of(call, 0), sweep_of(call, 1), call.dims.n[3],
-                       input(call),       kernel,            finish_of(call, scratch)};
+  const Depthwise d = {
+      sweep_of(call, 0),       sweep_of(call, 1), call.dims.n[3], input(call), kernel,
+      finish_of(call, scratch)};
   const bool is_3x3 = kHasVectors && d.y.size == 3 && d.x.size == 3 && d.x.dilation == 1 &&
                       d.x.stride <= 2 && !has(call, kResidual);
   for (std::int32_t y = 0; y < d.y.out; ++y) {

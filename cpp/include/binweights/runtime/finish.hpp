@@ -49,8 +49,12 @@ inline Finish finish_of(const Call& call, float*& scratch) noexcept {
   for (size_t slot = kBias; slot < kSlots; ++slot) {
     values[slot] = as_floats(call.operands[slot], scratch);
   }
-  Finish finish = {nullptr,  values[kBias],              input(call, kResidual),
-                   call.out, real_parameter(call, kLow), real_parameter(call, kHigh)};
+  Finish finish = {nullptr,
+                   values[kBias],
+                   input(call, kResidual),
+                   call.out,
+                   real_parameter(call, kLow),
+                   real_parameter(call, kHigh)};
   if (!has(call, kMean)) return finish;
 
   const size_t channels = call.dims.n[3];

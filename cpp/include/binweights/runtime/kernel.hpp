@@ -88,7 +88,8 @@ inline float total(size_t count, Function f) noexcept {
 // Writes elements [first, first + count) of an operand to `out`, as float32.
 inline void widen(const Operand& from, size_t first, size_t count, float* out) noexcept {
   const auto* bytes = static_cast<const std::uint8_t*>(from.data);
-  if (from.dtype == DType::kFloat32) return copy(out, static_cast<const float*>(from.data) + first, count);
+  if (from.dtype == DType::kFloat32)
+    return copy(out, static_cast<const float*>(from.data) + first, count);
   if (from.dtype == DType::kFloat16) return floats::widen<Float16>(bytes + 2 * first, count, out);
   if (from.dtype == DType::kBFloat16) return floats::widen<BFloat16>(bytes + 2 * first, count, out);
   for (size_t done = 0; count != 0; first += done, out += done, count -= done) {

@@ -65,8 +65,8 @@ constexpr size_t room_for_panel(size_t depth, size_t columns) noexcept {
 // The scratch space for products of so many `rows` with all of these weights. 0 for no panel.
 inline size_t panel_size(const Operand& weights, size_t stride, std::uint64_t rows) noexcept {
   const bool compact = stride <= kPanelColumns || weights.dims.count <= 8192;
-  const bool in_place = rows == 1 ? can_stream(weights, stride)
-                                  : weights.dtype == DType::kFloat32 && compact;
+  const bool in_place =
+      rows == 1 ? can_stream(weights, stride) : weights.dtype == DType::kFloat32 && compact;
   return in_place ? 0 : room_for_panel(weights.dims.count / stride, stride);
 }
 
@@ -269,7 +269,8 @@ inline void multiply_tiles(const Product& p) noexcept {
         const size_t at = p.first + column + (last ? kTileColumns : (k + depth) * p.stride);
         if (!p.transposed) next = reinterpret_cast<std::uintptr_t>(p.weights->data) + at * element;
       } else {
-        block.weights = static_cast<const float*>(p.weights->data) + p.first + k * p.stride + column;
+        block.weights =
+            static_cast<const float*>(p.weights->data) + p.first + k * p.stride + column;
         block.stride = p.stride;
       }
       multiply_block(p, block, column, next);
@@ -358,8 +359,21 @@ inline Product matrix_product(const float* in, size_t rows, const Operand& weigh
                               const Finish* finish, float* panel) noexcept {
   const size_t columns = weights.dims.n[3];
   const size_t depth = weights.dims.count / columns;
-  return {in, {1, rows, 0, depth}, {1, 1, 0, 0}, depth, &weights, 0, columns, columns, out, 0,
-          columns, finish, 0, panel, false};
+  return {in,
+          {1, rows, 0, depth},
+          {1, 1, 0, 0},
+          depth,
+          &weights,
+          0,
+          columns,
+          columns,
+          out,
+          0,
+          columns,
+          finish,
+          0,
+          panel,
+          false};
 }
 
 }  // namespace BINWEIGHTS_ISA

@@ -128,8 +128,8 @@ inline bool run_rearrange(const Call& call) noexcept {
   for (std::int32_t i = first[0]; i < end[0]; ++i) {
     for (std::int32_t j = first[1]; j < end[1]; ++j) {
       for (std::int32_t k = first[2]; k < end[2]; ++k) {
-        const float* in =
-            corner + ((i - first[0]) * step[0] + (j - first[1]) * step[1] + (k - first[2]) * step[2]);
+        const float* in = corner + ((i - first[0]) * step[0] + (j - first[1]) * step[1] +
+                                    (k - first[2]) * step[2]);
         float* out = call.out + ((size_t(i) * n[1] + j) * n[2] + k) * n[3] + first[3];
         if (step[3] == 1) {
           generate(out, length, [=](size_t c) { return load_floats(in + c); });

@@ -16,8 +16,8 @@ enum RecurrentParameter : std::uint8_t {
   kSequences,
   kWithState,  // Puts h, and an LSTM's c, in rows above the output.
   kStateful,
-  kZeroMasked,            // A masked step's output is zero, not the one before.
-  kCellActivation,        // Three parameters each.
+  kZeroMasked,      // A masked step's output is zero, not the one before.
+  kCellActivation,  // Three parameters each.
   kGateActivation = 9,
 };
 

@@ -46,14 +46,15 @@ def run(arguments: Namespace) -> int:
     with closing(Inputs()) as inputs, Outputs(inputs) as outputs:
         inputs.open(arguments.model)
         heads = [inputs.open(path).head(len(_NPY)) for path in arguments.inputs]
-        #RECORDS
         if len(heads) != len(model.inputs):
             names = ", ".join(map(repr, model.inputs))
             raise OptionError(f"{model.path}: give one file for each of its inputs: {names}.")
         names = model.outputs if arguments.layer is None else [arguments.layer]
         arrays = [
             _array(path, shape) if head == _NPY else _image(model, path, shape)
-            for path, head, shape in zip(arguments.inputs, heads, model.inputs.values(), strict=True)
+            for path, head, shape in zip(
+                arguments.inputs, heads, model.inputs.values(), strict=True
+            )
         ]
         results = dict(zip(names, model.run(arrays, names), strict=True))
         if arguments.output is not None:
