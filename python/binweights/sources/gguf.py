@@ -6,7 +6,8 @@ from ..dtypes import BLOCK_LENGTH, BLOCKS, size_of
 from ..errors import SourceError, damaged
 from ..files import File
 from ..names import text_problem
-from ..tensor import Quantization, Shape, Tensor, View, row_major, stored
+from ..quantization import stored_blocks
+from ..tensor import Shape, stored
 from .source import Source, SourceOptions
 from .wire import Window
 
@@ -61,19 +62,9 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
         end = offset + size
     if file.size - first - end >= alignment:
         raise damaged(file.path, f"{file.size - first - end:,} bytes follow the last tensor")
-    for name, dtype, shape, offset, size in entries:
-        if dtype in BLOCKS:
-            source.add(_blocks(name, dtype, shape, file, first + offset, size))
-        else:
-            source.add(stored(name, dtype, shape, file, first + offset))
-
-
-def _blocks(name: str, dtype: str, shape: Shape, file: File, offset: int, size: int) -> Tensor:
-    view = View(
-        file, 0, dtype, (0,) * len(shape), shape, row_major(shape, "uint8"), blocks_at=offset
-    )
-    encoded = stored(name, "uint8", (size,), file, offset)
-    return Tensor(name, name, dtype, shape, (view,), quantization=Quantization(dtype, (), encoded))
+    for name, dtype, shape, offset, _ in entries:
+        describe = stored_blocks if dtype in BLOCKS else stored
+        source.add(describe(name, dtype, shape, file, first + offset))
 
 
 class _Header:
