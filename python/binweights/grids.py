@@ -6,8 +6,6 @@ them as one. What neither reaches is written out row-major first, when its value
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, pairwise, product
@@ -155,6 +153,8 @@ class _Copy:
     """A tensor's values, row-major. A temporary file holds them unless they are one piece."""
 
     def __init__(self, tensor: Tensor) -> None:
+        import threading
+
         self._tensor = tensor
         self._lock = threading.Lock()
         self._file: File | None = None
@@ -165,6 +165,8 @@ class _Copy:
             return engine.read(self._tensor)
         with self._lock:
             if self._file is None:
+                import weakref
+
                 spool = Spool()
                 weakref.finalize(self, spool.close)
                 engine.spool(self._tensor, spool)

@@ -5,8 +5,8 @@ The order is: select, give roles, lay out, transpose and reshape, cast or quanti
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from . import quantization, steps
 from .dtypes import CASTABLE, FLOATS
@@ -74,8 +74,7 @@ class Planner:
 
     def _select(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         recipe = self._recipe
-        skips = [rule for rule in recipe.rules if "skip" in rule.actions]
-        if not (recipe.include or recipe.exclude or skips or any(t.state for t in tensors)):
+        if not (recipe.include or recipe.exclude or recipe.skips or any(t.state for t in tensors)):
             return list(tensors)
         wanted = []
         for tensor in tensors:
@@ -83,7 +82,7 @@ class Planner:
             included = [glob for glob in recipe.include if glob.matches(tensor.name)]
             excluded = [glob for glob in recipe.exclude if glob.matches(tensor.name)]
             reason = tensor.state
-            if excluded or (skips and _latest(_matching(skips, (tensor.name,))).get("skip")):
+            if excluded or recipe.skips.last("skip", tensor.name):
                 reason = reason or "excluded"
             if recipe.include and not included:
                 reason = reason or "not included"
@@ -97,11 +96,12 @@ class Planner:
         recipe = self._recipe
         encoded = {tensor.name: tensor for tensor in wanted if tensor.quantization}
         if recipe.layout:
-            placed, settings = self._lay_out([t for t in tensors if not t.state], wanted)
+            weights = [tensor for tensor in tensors if not tensor.state]
+            placed, settings = self._lay_out(recipe.layout, weights, wanted)
         else:
             placed = [Placed(self._with_role(t), (t.name,), t.name) for t in wanted]
             settings = []
-        rules = [_matching(recipe.rules, item.names) if recipe.rules else [] for item in placed]
+        rules = [recipe.rules.matching(*item.names) if recipe.rules else [] for item in placed]
         names = self._rename(placed, rules)
         kernels = {
             rule.glob
@@ -124,7 +124,7 @@ class Planner:
     def _with_role(self, tensor: Tensor) -> Tensor:
         """The tensor ready for any step, with the role that the user has given it."""
         tensor = quantization.dequantize(tensor)
-        role = self._said(tensor, "role")
+        role = self._recipe.roles.last("role", tensor.name)
         if role is None or role == tensor.role:
             return tensor
         if role == NONE:
@@ -142,13 +142,8 @@ class Planner:
             axes = tensor.axes or axes
         return tensor._replace(role=role, axes=axes)
 
-    def _said(self, tensor: Tensor, action: str) -> Any:
-        """The last word of the rules on a tensor of the source, or None."""
-        rules = (rule for rule in self._recipe.rules if action in rule.actions)
-        return _latest(_matching(rules, (tensor.name,))).get(action)
-
     def _lay_out(
-        self, tensors: list[Tensor], wanted: list[Tensor]
+        self, layout: str, tensors: list[Tensor], wanted: list[Tensor]
     ) -> tuple[list[Placed], list[Setting]]:
         from .layouts import Arrangement, Request
 
@@ -158,12 +153,11 @@ class Planner:
                 f"{source.path}: this already has the {earlier} layout. "
                 "Leave out --layout, or convert the original file."
             )
-        assert recipe.layout
         described = [self._with_role(tensor) for tensor in tensors]
         request = Request(
-            layout=recipe.layout,
+            layout=layout,
             wanted={tensor.name for tensor in wanted},
-            as_stored={t.name for t in tensors if self._said(t, "role") == NONE},
+            as_stored={t.name for t in tensors if recipe.roles.last("role", t.name) == NONE},
             recast={
                 old.name
                 for old, new in zip(tensors, described, strict=True)
@@ -178,7 +172,7 @@ class Planner:
             unused = [rule.glob.unused(self._offered) for rule in rules if not rule.glob.used]
             problems = [*self._problems, *unused, *arrangement.problems]
             raise OptionError(listed(source.path, problems))
-        source.metadata["layout"] = recipe.layout
+        source.metadata["layout"] = layout
         source.notes += arrangement.notes
         return arrangement.placed, arrangement.settings
 
@@ -186,20 +180,17 @@ class Planner:
         from .layouts.flatten import can_follow
 
         said = {}
-        for rule in self._recipe.rules:
-            if "flatten" in rule.actions:
-                folder = f"{rule.glob.pattern}/"  # A layer's name will do.
-                found = [
-                    t for t in tensors if rule.glob.matches(t.name) or t.name.startswith(folder)
-                ]
-                fit = [tensor.name for tensor in found if can_follow(tensor)]
-                rule.glob.used = bool(found)
-                said.update(dict.fromkeys(fit, rule.actions["flatten"]))
-                if found and not fit and any(tensor.role for tensor in found):
-                    self._problems.append(
-                        f"--flatten {rule.glob.pattern!r} matches {some([t.name for t in found])}, "
-                        "but no dense kernel or normalisation. Name the one after the flatten."
-                    )
+        for glob, actions in self._recipe.rules.having("flatten"):
+            folder = f"{glob.pattern}/"  # A layer's name will do.
+            found = [t for t in tensors if glob.matches(t.name) or t.name.startswith(folder)]
+            fit = [tensor.name for tensor in found if can_follow(tensor)]
+            glob.used = bool(found)
+            said.update(dict.fromkeys(fit, actions["flatten"]))
+            if not fit and any(tensor.role for tensor in found):
+                self._problems.append(
+                    f"--flatten {glob.pattern!r} matches {some([t.name for t in found])}, "
+                    "but no dense kernel or normalisation. Name the one after the flatten."
+                )
         return said
 
     def _rename(self, placed: list[Placed], rules: list[list[Rule]]) -> list[str]:
@@ -221,9 +212,7 @@ class Planner:
 
     def _reshape(self, item: Placed, rules: list[Rule]) -> Tensor:
         tensor = item.tensor
-        options = {
-            r.actions["transpose"]: r for r in _matching(self._recipe.transposes, item.names)
-        }
+        options = {r.actions["transpose"]: r for r in self._recipe.transposes.matching(*item.names)}
         if len(options) > 1:
             patterns = " and ".join(repr(rule.glob.pattern) for rule in options.values())
             self._problems.append(
@@ -323,14 +312,6 @@ class Planner:
                 f"Stored {some(self._widened)} as float32, since the source's quantisation "
                 "does not survive the new order. Add --quantize to quantise again."
             )
-
-
-def _matching(rules: Iterable[Rule], names: Sequence[str]) -> list[Rule]:
-    return [rule for rule in rules if any(map(rule.glob.matches, names))]
-
-
-def _latest(rules: Iterable[Rule]) -> dict[str, Any]:
-    return {action: value for rule in rules for action, value in rule.actions.items()}
 
 
 def _ruled_name(item: Placed, rules: list[Rule]) -> tuple[str, bool] | None:

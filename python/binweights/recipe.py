@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from math import isfinite
 from operator import index
@@ -50,6 +50,33 @@ class Rule(NamedTuple):
     actions: dict[str, Any]  # Checked, and in the order they were written.
 
 
+class Rules(list[Rule]):
+    """Rules in their order. Those that spell out one name may be thousands, so they are indexed."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        super().__init__(rules)
+        self._exact: dict[str, list[int]] = {}
+        self._wild: list[int] = []
+        for number, rule in enumerate(self):
+            if any(sign in rule.glob.pattern for sign in "*?["):
+                self._wild.append(number)
+            else:
+                self._exact.setdefault(rule.glob.pattern, []).append(number)
+
+    def having(self, action: str) -> Rules:
+        return Rules(rule for rule in self if action in rule.actions)
+
+    def matching(self, *names: str) -> list[Rule]:
+        exact = {number for name in names for number in self._exact.get(name, ())}
+        candidates = map(self.__getitem__, sorted([*self._wild, *exact]) if exact else self._wild)
+        return [rule for rule in candidates if any(map(rule.glob.matches, names))]
+
+    def last(self, action: str, name: str) -> Any:
+        """What the last rule that matches says, if every rule has `action`; or None."""
+        found = self.matching(name) if self else None
+        return found[-1].actions[action] if found else None
+
+
 class Recipe:
     """The options in checked form."""
 
@@ -60,12 +87,14 @@ class Recipe:
         self.dtype = None if options.get("dtype") is None else _dtype(options["dtype"])
         self.include = _globs("include", options.get("include"))
         self.exclude = _globs("exclude", options.get("exclude"))
-        self.transposes = _option_rules("transpose", options.get("transpose"))
-        self.rules = [
-            *_rules(options.get("rules")),
-            *_option_rules("role", options.get("role")),
-            *_option_rules("flatten", options.get("flatten")),
-        ]
+        self.transposes = Rules(_option_rules("transpose", options.get("transpose")))
+        self.rules = Rules(
+            _rules(options.get("rules"))
+            + _option_rules("role", options.get("role"))
+            + _option_rules("flatten", options.get("flatten"))
+        )
+        self.skips = self.rules.having("skip")
+        self.roles = self.rules.having("role")
         self.map = _name_map(options.get("map"))
         self.like = options.get("like")
         self.forget_bias = _forget_bias(options.get("forget_bias"))
