@@ -62,10 +62,9 @@ def test_training_goes_on_from_weights_that_passed_through_a_bin(tmp_path, rng, 
 
 
 def test_narrow_dtypes_restore(tmp_path, rng, tf):
-    tensors = {
-        dtype: rng.integers(0 if dtype[0] == "u" else -7, 7, 9).astype(numpy_dtype(dtype))
-        for dtype in ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
-    }
+    floats = ["e4m3fn", "e5m2", "e4m3fnuz", "e4m3b11fnuz", "e5m2fnuz"]
+    dtypes = [*(f"float8_{f}" for f in floats), "float4_e2m1fn", "int4", "uint4", "int2", "uint2"]
+    tensors = {dtype: rng.integers(-7, 7, 9).astype(numpy_dtype(dtype)) for dtype in dtypes}
     bw.save(tensors, tmp_path / "model", to="tensorflow")
     found = tf.raw_ops.RestoreV2(
         prefix=str(tmp_path / "model"),

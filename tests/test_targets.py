@@ -1,6 +1,7 @@
 """What we write for others is loaded by them, and compared in dtype, shape and bits."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import binweights as bw
 from consumers import DST, FOREIGN, READ, contents
 from support import (
+    ROOT,
     assert_same,
     need,
     numpy_dtype,
@@ -276,3 +278,59 @@ def test_raw_from_hdf5_is_in_h5pys_order(tmp_path, rng, track_order):
         "tensor_h5.bin": b"".join(values.tobytes() for values in tensors.values()),
         "tensor_info_h5.txt": "".join(lines).encode(),
     }
+
+
+@pytest.mark.parametrize("scheme", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("through", ["directly", "a generator", "a .bin"])
+def test_blocks_are_the_gguf_packages(tmp_path, rng, scheme, through):
+    gguf = need("gguf")
+    kind = gguf.GGMLQuantizationType[scheme.upper()]
+    tensors = {"a": random_array(rng, (3, 96)), "b": random_array(rng, (5,))}
+    blocks = gguf.quantize(tensors["a"], kind)
+    bw.save(tensors, tmp_path / "in.bin", quantize=scheme)
+    for to in ("gguf", "raw"):
+        if through == "a .bin":
+            bw.convert(tmp_path / "in.bin", tmp_path / DST[to], to=to)
+        else:
+            src = tensors if through == "directly" else iter(tensors.items())
+            bw.save(src, tmp_path / DST[to], to=to, quantize=scheme)
+    assert_same(READ["gguf"](tmp_path / "model.gguf"), {"a": blocks, "b": tensors["b"]})
+    reader = gguf.GGUFReader(tmp_path / "model.gguf")
+    assert (reader.tensors[0].tensor_type, reader.tensors[0].shape.tolist()) == (kind, [96, 3])
+    assert reader.fields["general.quantization_version"].contents() == gguf.GGML_QUANT_VERSION
+    assert contents(tmp_path / "dump") == {
+        "tensor.bin": blocks.tobytes() + tensors["b"].tobytes(),
+        "tensor_info.txt": f"a {scheme} [3, 96] \nb float32 [5] \n".encode(),
+    }
+
+
+@pytest.mark.parametrize(
+    ("to", "scheme"),
+    [(to, "fixed8") for to in FOREIGN]
+    + [(to, "q8_0") for to in ("safetensors", "mindspore", "tensorflow")],
+)
+def test_quantised_tensors_never_lose_their_scales(tmp_path, rng, to, scheme):
+    tensors = {"w": random_array(rng, (2, 32))}
+    bw.save(tensors, tmp_path / "in.bin", quantize=scheme)
+    before = contents(tmp_path)
+    for src, options in [
+        (tensors, {"quantize": scheme}),
+        (tensors, {"quantize": scheme, "dry_run": True}),
+        (tmp_path / "in.bin", {}),
+    ]:
+        with pytest.raises(bw.OutputError, match=r"'w'.*(scales|no dtype q8_0).*\.bin"):
+            bw.convert(src, tmp_path / DST[to], to=to, **options)
+    assert contents(tmp_path) == before
+
+
+def test_the_examples_in_the_manual_run(tmp_path, rng, cli, monkeypatch):
+    page = (ROOT / "docs" / "targets.md").read_text(encoding="utf-8")
+    examples = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    tensors = {"fc/kernel": random_array(rng, (32, 32)), "fc/bias": random_array(rng, (32,))}
+    write_h5("model.h5", tensors)
+    for command in examples["sh"].splitlines():
+        ran = cli(*command.split()[1:])
+        assert ran.status == 0, ran.err
+    exec(examples["python"], {})
+    assert_same(READ["tensorflow"]("out"), tensors | {"fc/bias": np.zeros(32, np.float32)})
