@@ -32,6 +32,7 @@ class Expansion:
         self._stored = stored
         self._room = max(FREE_BYTES, MAX_RATIO * stored)
         self._spools: list[Spool] = []
+        self._threads = min(os.cpu_count() or 1, _MAX_THREADS)
 
     def claim(self, nbytes: int, what: str) -> None:
         self._room -= nbytes
@@ -42,13 +43,17 @@ class Expansion:
                 "If the file is not damaged, save it in full and without compression."
             )
 
+    def threads_for(self, size: int) -> int:
+        """How many may share one stream of `size` bytes. Smaller ones run beside each other."""
+        return self._threads if 2 * size > self._stored else 1
+
     def run(self, jobs: Sequence[Callable[[Store], T]]) -> list[T]:
         """Call the jobs side by side, and return their results."""
         if not jobs:
             return []
         from concurrent.futures import ThreadPoolExecutor
 
-        threads = min(len(jobs), os.cpu_count() or 1, _MAX_THREADS)
+        threads = min(len(jobs), self._threads)
         while len(self._spools) < threads:
             self._spools.append(self._source.cleanup.enter_context(closing(Spool())))
         idle = list(self._spools)

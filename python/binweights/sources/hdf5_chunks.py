@@ -15,7 +15,7 @@ import numpy as np
 from h5py import h5d, h5s
 from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_SHUFFLE
 
-from .._core.hdf5 import fletcher32, unshuffle
+from .._core.codecs import fletcher32, unshuffle
 from ..dtypes import ITEM_SIZE
 from ..errors import SourceError, damaged
 from ..tensor import Memory, Shape, View, row_major
@@ -195,7 +195,8 @@ class Chunks:
 
     def _inflated(self, offset: int, size: int) -> Iterator[bytes]:
         left = self._nbytes
-        for piece in inflate(self._file, offset, size, self._what):
+        threads = self._hdf5.expansion.threads_for(size)
+        for piece in inflate(self._file, offset, size, self._what, threads):
             left -= len(piece)
             if left < 0:
                 break

@@ -8,20 +8,32 @@ from ..errors import damaged
 from ..files import File
 
 _PIECE_BYTES = 1 << 20
+LONG_BYTES = 16 << 20  # A stream of this size is worth sharing among threads.
 
 
-def inflate(file: File, offset: int, size: int, what: str) -> Iterator[bytes]:
+def inflate(file: File, offset: int, size: int, what: str, threads: int = 1) -> Iterator[bytes]:
     """The content of the stream in a range of `file`."""
+    if threads > 1 and size >= LONG_BYTES:
+        from .inflate_ahead import inflate_ahead
+
+        yield from inflate_ahead(file, offset, size, what, threads)
+        return
     stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
-    end = offset + size
-    while not stream.eof:
-        data = b""
-        if stream.needs_input:
-            if offset == end:
-                raise damaged(file.path, f"the compressed data of {what} ends early")
-            data = file.read(offset, min(_PIECE_BYTES, end - offset), what)
-            offset += len(data)
-        yield _feed(stream, data, 2 * _PIECE_BYTES, file.path, what)
+    for start in range(0, size, _PIECE_BYTES):
+        data = file.read(offset + start, min(_PIECE_BYTES, size - start), what)
+        yield from drain(stream, data, file.path, what)
+        if stream.eof:
+            return
+    raise damaged(file.path, f"the compressed data of {what} ends early")
+
+
+def drain(
+    stream: igzip_lib.IgzipDecompressor, data: bytes, path: str, what: str
+) -> Iterator[bytes]:
+    """All that comes out of `stream` once it has `data`."""
+    yield _feed(stream, data, 2 * _PIECE_BYTES, path, what)
+    while not (stream.eof or stream.needs_input):
+        yield _feed(stream, b"", 2 * _PIECE_BYTES, path, what)
 
 
 def inflate_whole(data: bytes, size: int, path: str, what: str) -> bytes:

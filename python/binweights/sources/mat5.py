@@ -74,7 +74,8 @@ def _inflate_all(
         what = f"the variable at byte {element.offset - 8:,}"
         head = b""
         size = declared = 0
-        for piece in inflate(file, element.offset, element.size, what):
+        threads = expansion.threads_for(element.size)
+        for piece in inflate(file, element.offset, element.size, what, threads):
             size += len(piece)
             if not declared and len(head := head + piece[:8]) >= 8:
                 declared = 8 + struct.unpack_from(f"{order}II", head)[1]

@@ -1,3 +1,4 @@
+#include "../core/deflate_blocks.hpp"
 #include "../core/hdf5_filters.hpp"
 #include "translate.hpp"
 
@@ -26,10 +27,17 @@ std::uint32_t fletcher32(const py::bytes& piece, std::uint32_t previous) {
   return core::fletcher32(start_of(data), data.size(), previous);
 }
 
+std::vector<std::size_t> likely_block_starts(const py::bytes& piece) {
+  const std::string_view data = piece;
+  const py::gil_scoped_release no_gil;
+  return core::likely_block_starts(start_of(data), data.size());
+}
+
 void define(py::module_& parent) {
-  py::module_ module = parent.def_submodule("hdf5");
+  py::module_ module = parent.def_submodule("codecs");
   module.def("unshuffle", unshuffle);
   module.def("fletcher32", fletcher32);
+  module.def("likely_block_starts", likely_block_starts);
 }
 
 const Topic kTopic(define);
