@@ -96,6 +96,9 @@ def test_every_way_to_save_a_model_gives_its_weights_and_shapes(keras, case, rng
         saved = read(save(model, tmp_path / name), **options)
         assert list(saved[0]) == list(arrays)
         assert_same(saved[0], arrays)
+        if options:  # The text of to_json() does not say which Keras 3 wrote it.
+            pairs = zip(saved[2].layers, architecture.layers, strict=True)
+            saved[2].layers[:] = [a._replace(drops_mask=b.drops_mask) for a, b in pairs]
         assert saved[1:] == live[1:]
 
 
@@ -302,6 +305,17 @@ def test_a_stateful_layer(keras, name, tmp_path):
     model = keras.Sequential([keras.Input((3, 4), batch_size=1), lstm])
     layer = layers_of(save(model, tmp_path / name))["lstm"]
     assert (layer.kind, layer.settings["stateful"], len(layer.weights)) == ("lstm", True, 3)
+
+
+def test_whether_a_recurrent_layer_hands_its_mask_on(keras, rng, tmp_path):
+    lstm = ("LSTM", 2, {"return_sequences": True})
+    model = randomize(stack((3,), ("Embedding", 4, 2, {"mask_zero": True}), lstm)(keras), rng)
+    dropped = getattr(model(np.array([[1, 0, 2]])), "_keras_mask", None) is None
+    assert layers_of(save(model, tmp_path / "model.keras"))["l1"].drops_mask == dropped
+    (tmp_path / "model.json").write_text(model.to_json())
+    path = save(model, tmp_path / "model.weights.h5")
+    found = layers_of(path, config=tmp_path / "model.json")["l1"].drops_mask
+    assert found is (None if keras.__name__ == "keras" else False)
 
 
 def custom_block(keras):

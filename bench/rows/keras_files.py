@@ -1,5 +1,6 @@
 """Keras files, where names, roles and the architecture are read as well as the values."""
 
+import io
 import zipfile
 from pathlib import Path
 
@@ -31,9 +32,9 @@ def deep_h5(path: Path, tiny: bool) -> None:
 
 
 def with_zipfile(src: str, dst: str) -> None:
-    """It leaves the zip's checksum unverified, which binweights does not."""
-    with zipfile.ZipFile(src) as archive, archive.open("model.weights.h5") as weights:
-        dump(h5_tensors(weights), dst)
+    """h5py on the open member is several times slower: each seek backwards reads it again."""
+    with zipfile.ZipFile(src) as archive:
+        dump(h5_tensors(io.BytesIO(archive.read("model.weights.h5"))), dst)
 
 
 ROWS = [

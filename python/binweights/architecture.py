@@ -146,6 +146,9 @@ class Layer(NamedTuple):
     weights: dict[str, str]  # From a slot, such as "kernel", to a tensor's name.
     shapes: tuple[ActivationShape, ...] | None  # Of its outputs, where they can be worked out.
     source_kind: str  # The framework's own name for it, for messages.
+    # From Keras 3.16, recurrent and wrapped layers use a mask but do not hand it on. None if the
+    # file does not say which Keras 3 it is for.
+    drops_mask: bool | None = False
 
 
 class Architecture(NamedTuple):

@@ -11,6 +11,7 @@ from .config import ConfigError
 from .layers import translate
 from .nodes import Dialect, Names, Node
 from .operations import operation_of, translate_operation
+from .variables import RECURRENT
 
 MAX_LAYERS = 200_000  # Calls of layers, once nested models are expanded.
 
@@ -166,7 +167,12 @@ class Graph:
             found = ", ".join(str(list(weight.tensor.shape)) for weight in node.weights)
             node.keep_plain(f"its arrays, {found}, do not have the shapes that the config implies")
             raise ConfigError(node.problem)
-        return layer._replace(shapes=shapes)
+        return layer._replace(shapes=shapes, drops_mask=self._drops_mask(node))
+
+    def _drops_mask(self, node: Node) -> bool | None:
+        if not node.inner and node.family not in RECURRENT:
+            return False
+        return None if self._dialect.version == (3, 0) else self._dialect.version >= (3, 16)
 
 
 def _built_for(node: Node) -> object:

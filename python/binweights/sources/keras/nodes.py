@@ -64,7 +64,7 @@ _COUNTER = re.compile(r"_[0-9]+$")
 class Dialect(NamedTuple):
     """What the meaning of a file depends on, besides its layers."""
 
-    version: tuple[int, int]
+    version: tuple[int, int]  # (3, 0) also stands for a Keras 3 that the file does not name.
     flipped: bool | None = False  # Whether Theano made it. None if the file does not say.
 
 
