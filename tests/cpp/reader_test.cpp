@@ -122,6 +122,23 @@ void each_check_of_an_entry_refuses() {
   CHECK(patched<U8>(70, 1) == Error::kBadPadding);
 }
 
+// Sixteen tensors start past the index, and end at it only because their sizes wrap around.
+void offsets_cannot_wrap() {
+  File file;
+  for (char name = 'a'; name < 'a' + 16; ++name) {
+    const U64 length = (U64{1} << 56) - (name == 'a' + 15 ? 4 : 0);
+    file.tensors.push_back({{name}, DType::kComplex128, {length}, {}});
+  }
+  Bytes bytes = sample::build(file);
+  store_le(&bytes[header::kAlignment], U32{128});
+  for (std::size_t i = 0; i < 16; ++i) {
+    store_le(&bytes[64 + 32 * i + entry::kOffset], 128 + (U64{i} << 60));
+    store_le(&bytes[64 + 32 * i + entry::kBytes], 16 * file.tensors[i].shape[0]);
+  }
+  repair_checksums(bytes.data(), bytes.size());
+  CHECK(verdict(bytes, Check::kIndex) == Error::kBadLayout);
+}
+
 void names_are_bounded_utf8() {
   for (const char* good : {"\x7F", "\xC2\x80", "\xE0\xA0\x80", "\xED\x9F\xBF", "\xEE\x80\x80",
                            "\xF0\x90\x80\x80", "\xF4\x8F\xBF\xBF"}) {
@@ -167,9 +184,11 @@ void each_check_of_metadata_refuses() {
 
 void each_check_of_scales_refuses() {
   CHECK(built([](File& f) { f.tensors[0].dtype = DType::kUInt8; }) == Error::kBadScales);
-  CHECK(built([](File& f) { f.tensors[3].scales = 6; }) == Error::kBadScales);
+  for (const U32 number : {6U, 0xFFFFFFFEU}) {
+    CHECK(built([&](File& f) { f.tensors[3].scales = number; }) == Error::kBadScales);
+  }
   CHECK(built([](File& f) { f.attachments[0].dtype = DType::kInt32; }) == Error::kBadScales);
-  CHECK(built([](File& f) { f.attachments[0].shape = {3}; }) == Error::kBadScales);
+  CHECK(built([](File& f) { f.attachments[0].shape = {1, 3, 1}; }) == Error::kBadScales);
   CHECK(built([](File& f) { f.attachments[0].shape = {3, 1}; }) == Error::kBadScales);
 
   const sample::Array scales = {"s", DType::kFloat32, {}, sample::of_floats({1})};
@@ -329,6 +348,7 @@ void the_first_version_stays_readable() {
 int main() {
   each_check_of_the_header_refuses();
   each_check_of_an_entry_refuses();
+  offsets_cannot_wrap();
   names_are_bounded_utf8();
   each_check_of_the_order_refuses();
   each_check_of_metadata_refuses();

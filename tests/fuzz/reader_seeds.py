@@ -13,7 +13,8 @@ shutil.copy(Path(__file__).parent.parent / "fixtures" / "v1.bin", folder)
 
 # In a small file, more mutations land on a field that matters.
 kernel = np.random.default_rng(0).standard_normal((2, 1, 32), np.float32)
-recipes = [{"dtype": "float16"}, *({"quantize": q} for q in ("int8", "fixed16", "q8_0", "q4_0"))]
+recipes = [{"dtype": "float16"}, {"quantize": "int8", "role": {"*": "conv_kernel"}}]
+recipes += [{"quantize": scheme} for scheme in ("fixed16", "q8_0", "q4_0")]
 for number, recipe in enumerate(recipes):
     path = folder / f"{number}.bin"
     bw.save({"a/kernel": kernel}, path, align=1, metadata={"labels": "a\nb"}, **recipe)
