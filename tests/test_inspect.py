@@ -101,6 +101,15 @@ def test_a_quantised_tensor_does_not_look_like_plain_integers(cli, prefix, out, 
     assert "quantised as fixed8" in cli("inspect", out).out
 
 
+def test_a_stored_graph_and_its_arena(cli, tmp_path, out):
+    keras = need("tf_keras")
+    keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save(tmp_path / "m.keras")
+    bw.convert(tmp_path / "m.keras", out)
+    size = bw.Model(out).arena_size()
+    assert f"Arena: {size:,} bytes" in cli("inspect", out).out
+    assert json.loads(cli("inspect", out, "--json").out)["graph"]["arena_bytes"] == size
+
+
 def test_plot_draws_each_histogram(cli, tmp_path, out, rng, monkeypatch):
     axes = need("matplotlib.axes").Axes
     drawn, stairs = [], axes.stairs

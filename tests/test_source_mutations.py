@@ -132,6 +132,7 @@ def test_an_object_graph_whose_checksums_are_true(tmp_path, rng):
     assert 0 < accepted < ROUNDS
 
 
+@pytest.mark.filterwarnings("ignore:invalid .*escape sequence")  # From protobuf's text parser.
 def test_a_state_file(tmp_path, rng):
     for name in ("a-1", "a-2"):
         write_v1(tmp_path / name, TENSORS)

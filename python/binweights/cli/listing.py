@@ -12,6 +12,7 @@ from ..text import count, human_size, printable
 from . import tree
 
 if TYPE_CHECKING:
+    from ..graph.summary import Summary
     from ..statistics import Statistics
 
 _MAX_VALUE_LENGTH = 80
@@ -24,7 +25,7 @@ class Listing(NamedTuple):
     source: Source
     tensors: list[Tensor]
     statistics: Mapping[str, Statistics]  # By name. Empty unless they were asked for.
-    graph: Any  # The summary of a stored graph, if there is one.
+    graph: Summary | None
 
     def as_json(self) -> dict[str, Any]:
         source = self.source

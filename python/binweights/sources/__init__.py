@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from .. import options as check
 from ..errors import OptionError
@@ -21,6 +21,7 @@ def open_source(src: Any, options: SourceOptions) -> Source:
     _check_options(options)
     is_path = isinstance(src, str | bytes | os.PathLike)
     source = Source(os.fsdecode(src) if is_path else "arrays in memory")
+    source.threads = cast(int | None, options.get("threads")) or 0  # One of convert's options.
     try:
         if is_path:
             reader, file = detect(source, options)

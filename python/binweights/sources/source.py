@@ -40,6 +40,7 @@ class Source:
         self.cleanup = ExitStack()  # For whatever else must live as long as the descriptions.
         self.path = os.fspath(path)  # Names the source in messages.
         self.format = ""
+        self.threads = 0  # The most that a reader may use. 0 leaves it the choice.
         self.tensors: list[Tensor] = []  # In the order to write them.
         self.stream: Iterator[Tensor] | None = None  # In place of `tensors`, for an iterator.
         self.attachments: list[Tensor] = []  # Arrays of a .bin that are not weights.

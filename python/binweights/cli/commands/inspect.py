@@ -7,7 +7,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from ...errors import OptionError, listed
+from ...errors import BinweightsError, OptionError, listed
 from ...names import Glob
 from ...sources import Source, SourceOptions, open_source
 from ...tensor import Tensor
@@ -16,6 +16,7 @@ from ..source_arguments import add_source_arguments
 from ..terminal import given, progress_bar, say
 
 if TYPE_CHECKING:
+    from ...graph.summary import Summary
     from ...statistics import Statistics
 
 
@@ -39,7 +40,7 @@ def run(arguments: Namespace) -> int:
         tensors = _included(source, arguments.include)
         reads_values = arguments.stats or arguments.plot
         found = _measure(source, tensors, arguments.plot) if reads_values else {}
-        listing = Listing(source, tensors, found if arguments.stats else {}, None)
+        listing = Listing(source, tensors, found if arguments.stats else {}, _graph(source))
     if arguments.json:
         print(json.dumps(listing.as_json()))
     else:
@@ -53,6 +54,18 @@ def _included(source: Source, patterns: list[str]) -> list[Tensor]:
     if unused := [g.unused(t.name for t in source.tensors) for g in globs if not g.used]:
         raise OptionError(listed(source.path, unused))
     return tensors
+
+
+def _graph(source: Source) -> Summary | None:
+    if all(tensor.name != "graph" for tensor in source.attachments):
+        return None
+    from ...graph.summary import summarise
+
+    try:
+        return summarise(source.inputs.paths[0])
+    except BinweightsError as error:  # The weights can still be listed.
+        source.notes.append(f"The graph cannot be read: {error}")
+        return None
 
 
 def _measure(source: Source, tensors: list[Tensor], picture: str | None) -> dict[str, Statistics]:
