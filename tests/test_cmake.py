@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import ROOT, assert_same, missing, run_command, write_h5
+from support import ROOT, assert_same, corpus, missing, run_command, write_h5
 from toolchains import attempt, require, run
 
 # Prints each tensor's name, dtype and first byte.
@@ -154,6 +154,19 @@ def test_a_generated_model_in_a_library_of_another_folder(project, generator):
         run("cmake", "--build", project / "build")
         assert run(project / "build" / "app") == f"w uint8 {value}"
     assert ".other" in run("readelf", "-SW", project / "build" / "libmodels.a")
+
+
+@pytest.mark.parametrize("source", ["saved", "saved/lenet"], ids=["folder", "prefix"])
+def test_a_checkpoint_depends_on_its_shards(project, installed, source):
+    (project / "saved").mkdir()
+    for file in (corpus() / "tf" / "lenet-mnist-adam").iterdir():
+        shutil.copyfile(file, project / "saved" / file.name)
+    model = f"binweights_add_model(app NAME kws SOURCE {source} OPTIONS --include Variable)"
+    describe(project, FIND, "add_executable(app main.cpp)", model)
+    configure(project, f"-DCMAKE_PREFIX_PATH={installed}")
+    assert [build(project)[0] for _ in range(2)] == [True, False]
+    (project / "saved" / "lenet.data-00000-of-00001").touch()
+    assert build(project)[0]
 
 
 def test_a_c_project_can_use_the_constants_alone(project, installed):

@@ -46,6 +46,13 @@ def test_the_headers_compile_without_warnings(tmp_path, name):
     assert run(compiler, *flags, f"-I{INCLUDE}", "-c", "all.cpp", cwd=tmp_path) == ""
 
 
+def test_the_conversions_hold_at_each_vector_width(tmp_path, instruction_set):
+    flags = {"avx2": AVX2, "avx512": AVX512}.get(instruction_set, [])
+    source = ROOT / "tests" / "cpp" / "floats_test.cpp"
+    run("g++", "-std=c++17", *flags, f"-I{INCLUDE}", source, "-o", tmp_path / "floats")
+    assert ", 0 did not" in run(tmp_path / "floats")
+
+
 def test_the_reader_fits_its_bound_on_a_cortex_m4():
     require("arm-none-eabi-g++")
     assert "| none | 4,096 B |" in run(sys.executable, ROOT / "bench" / "code_size.py")
