@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import binweights as bw
+from keras_models import randomize, stack
 from support import (
     assert_same,
     manifest_of,
@@ -195,6 +196,24 @@ def test_one_name_for_a_tensor_that_is_split_is_refused(rng, out):
         converted(arrays(rng, GRU), out, role=GRU_ROLES, map={"a/gru/bias": "b"})
 
 
+def test_a_rule_that_acts_before_the_layout_cannot_match_its_names(rng, out):
+    rules = [{"match": "a.gru.bias_*", "skip": True}]
+    with pytest.raises(bw.OptionError, match="matches no tensor"):
+        converted(arrays(rng, GRU), out, role=GRU_ROLES, rules=rules)
+
+
+def test_a_bin_with_transposed_tensors_gets_the_same_layout(rng, out):
+    w, middle = arrays(rng, GRU | {"conv/k": (3, 3, 4, 4), "fc/k": (8, 8)}), out.with_name("t.bin")
+    roles = GRU_ROLES | {"conv/k": "conv_kernel", "fc/k": "dense_kernel"}
+    bw.save(w, middle, role=roles, transpose={"[af]*": (1, 0), "conv/k": (3, 2, 0, 1)})
+    with pytest.raises(bw.OptionError, match="may follow a flatten"):
+        converted(middle, out)
+    flatten = {"fc": (2, 4)}
+    assert_same(
+        converted(middle, out, flatten=flatten), converted(w, out, role=roles, flatten=flatten)
+    )
+
+
 def test_an_excluded_weight_is_not_replaced_by_a_default(rng, out):
     slots = ("gamma", "mean", "variance")
     w = arrays(rng, {f"bn/{slot}": (4,) for slot in slots})
@@ -274,6 +293,17 @@ def test_uneven_same_padding_travels_with_a_convolution(keras_file, out):
     conv = loaded(torch.nn.Conv1d(1, 1, 3, 2, bias=False), read_by_manifest(out), "conv.")
     assert conv(np.pad(np.float32([1, 2, 3, 4]), padding)[None]).tolist() == [[6, 7]]
     assert "give 'conv' uneven padding" in str(report)
+
+
+def test_a_live_model_is_folded_and_then_laid_out(rng, out):
+    keras, torch = need("keras"), need("torch")
+    layers = [("DepthwiseConv2D", 3, {"depth_multiplier": 2}), ("BatchNormalization",)]
+    model = randomize(stack((5, 5, 2), *layers, ("Flatten",), ("Dense", 3))(keras), rng)
+    nn, x = torch.nn, random_array(rng, (2, 5, 5, 2))
+    net = nn.Sequential(nn.Conv2d(2, 4, 3, groups=2), nn.Flatten(), nn.Linear(36, 3))
+    weights = converted(model, out, fold_batch_norm=True, map={"l0": "0", "l3": "2"})
+    found = loaded(net, weights, "")(np.moveaxis(x, -1, 1)).detach().numpy()
+    assert np.abs(found - np.asarray(model(x))).max() < 1e-5
 
 
 def test_a_layer_that_may_flatten_is_asked_about(keras_file, out):

@@ -164,6 +164,7 @@ def test_a_map_renames_all_at_once(src, weights, out, cli, encoding):
         ('{"fc1/kernal": "w"}', "'fc1/kernal' is no tensor. Did you mean 'fc1/kernel'"),
         ('{"fc1/kernel": "fc2/kernel"}', "used twice"),
         ('{"fc1/kernel": "a", "fc1/kernel": "b"}', "has two values"),
+        ('{"fc1": "head"}', "only if --layout"),
         ('{"fc1/kernel": ""}', "is empty"),
         ('{"fc1/kernel": null}', "must be strings"),
         ('[["fc1/kernel", "w"]]', "one object"),

@@ -125,7 +125,7 @@ class Planner:
         """The tensor ready for any step, with the role that the user has given it."""
         tensor = quantization.dequantize(tensor)
         role = self._recipe.roles.last("role", tensor.name)
-        if role is None or role == tensor.role:
+        if role is None or (role == tensor.role and tensor.axes):
             return tensor
         if role == NONE:
             return tensor._replace(role=None, axes=None)
@@ -291,6 +291,10 @@ class Planner:
 
     def _conclude(self) -> None:
         recipe, source = self._recipe, self._source
+        if recipe.layout:  # These act before it, so a match with one of its names does not count.
+            offered = set(self._offered)
+            for rule in (*recipe.skips, *recipe.roles):
+                rule.glob.used = rule.glob.pattern in offered
         rules = (*recipe.transposes, *recipe.rules)
         for glob in (*recipe.include, *recipe.exclude, *(rule.glob for rule in rules)):
             # A rule may be meant for tensors that this run leaves out.

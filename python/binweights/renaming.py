@@ -103,6 +103,8 @@ class Renamer:
         unused = self._map.keys() - self._used - set(offered) if self._map else ()
         for number, key in enumerate(key for key in self._map if key in unused):
             hint = suggestion(key, offered) if number < 20 else ""
+            if number < 20 and any(name.startswith(f"{key}/") for name in offered):
+                hint = " A whole layer can be mapped only if --layout names its weights."
             self._problems.append(f"--map: {key!r} is no tensor.{hint}")
 
 

@@ -44,7 +44,7 @@ class Arrangement:
         self._request = request
         self._layout = LAYOUTS[request.layout]
         self._orders = flatten.Orders(architecture if self._layout.channels_first else None)
-        self._channels = _output_channels(tensors)
+        self._channels = _output_channels(tensors, architecture)
         self._reordered: dict[str, flatten.Maps] = {}
         self._questions = Questions()
         self._projections = {
@@ -240,15 +240,19 @@ def _inferred_roles(
     return [f"Roles, with no architecture to confirm them:\n{columns(rows)}"] if rows else []
 
 
-def _output_channels(tensors: Sequence[Tensor]) -> set[tuple[int, int]]:
+def _output_channels(
+    tensors: Sequence[Tensor], architecture: Architecture | None
+) -> set[tuple[int, int]]:
     """The spatial rank and the number of output channels of each convolution that has several.
 
-    A kernel with "out" first is of a network that had its channels first all along.
+    Where a framework saved "out" first, the network had its channels first all along.
     """
     found = set()
     for tensor in tensors:
         axes = tensor.axes or ()
-        if tensor.role and "width" in axes and axes[0] != "out" and ROLES[tensor.role].channels:
+        if architecture and axes[:1] == ("out",):
+            continue
+        if tensor.role and "width" in axes and ROLES[tensor.role].channels:
             lengths = dict(zip(axes, tensor.shape, strict=True))
             count = prod(lengths[axis] for axis in ROLES[tensor.role].channels)
             found.add((len(tensor.shape) - 2, count))

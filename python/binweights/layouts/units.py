@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import steps
 from ..architecture import Architecture
-from ..roles import GATES, ROLES, SPATIAL
+from ..roles import GATES, ROLES, SPATIAL, axes_of
 from ..tensor import Tensor
 
 # Any value reproduces MatConvNet's sigma. This one is PyTorch's and MindSpore's default.
@@ -135,11 +135,10 @@ def _units_of(folder: str, members: list[tuple[str, str, Tensor]]) -> list[Unit]
 def normalize(unit: Unit, forget_bias: float) -> None:
     """Rewrite the unit's slots, and its kind, into what the tables expect."""
     for slot, tensor in unit.slots.items():
-        if tensor.role and tensor.axes and tensor.role.endswith("_kernel"):
-            spatial = [i for i, axis in enumerate(tensor.axes) if axis in SPATIAL[3]]
-            unit.rank = len(spatial)
-            upright = steps.flip(tensor, spatial) if ROLES[tensor.role].flipped else tensor
-            unit.slots[slot] = upright._replace(role=plain_role(tensor.role))
+        if tensor.role:
+            unit.slots[slot] = _usual(tensor, tensor.role)
+            if tensor.role.endswith("_kernel"):
+                unit.rank = sum(axis in SPATIAL[3] for axis in tensor.axes or ())
     if "moments" in unit.slots:
         _split_moments(unit)
     if unit.kind == "fused_lstm":
@@ -152,6 +151,18 @@ def normalize(unit: Unit, forget_bias: float) -> None:
         kernels = [unit.slots.get(f"{part}_kernel") for part in _PARTS]
         if len({kernel.shape[0] for kernel in kernels if kernel}) > 1:
             unit.kind = "attention_of_unequal_inputs"
+
+
+def _usual(tensor: Tensor, role: str) -> Tensor:
+    """The tensor unflipped, or else with its axes in their usual order."""
+    usual, axes = axes_of(role, len(tensor.shape)), tensor.axes
+    if usual is None or axes is None or sorted(usual) != sorted(axes):
+        raise RefusalError(f"the axes of {tensor.name!r} are not those of a {role}")
+    if role.endswith("_kernel") and "width" in axes:  # Patterns take its axes by name.
+        if ROLES[role].flipped:
+            tensor = steps.flip(tensor, [i for i, axis in enumerate(axes) if axis in SPATIAL[3]])
+        return tensor._replace(role=plain_role(role))
+    return tensor if axes == usual else steps.transpose(tensor, list(map(axes.index, usual)))
 
 
 def _line(tensor: Tensor, axis: int, index: int, role: str) -> Tensor:
