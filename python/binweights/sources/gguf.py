@@ -23,9 +23,9 @@ DTYPES = {
     28: "float64",
     30: "bfloat16",
 }
-_UINT32, _STRING, _ARRAY = 4, 8, 9
+UINT32, STRING, ARRAY = 4, 8, 9
 _VALUE_SIZES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
-_DEFAULT_ALIGNMENT = 32
+DEFAULT_ALIGNMENT = 32
 
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
@@ -37,14 +37,14 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
             f"{file.path}: this is not little-endian GGUF of version 2 or 3. Export it again."
         )
     source.check_count(max(tensor_count, field_count))
-    alignment = _DEFAULT_ALIGNMENT
+    alignment = DEFAULT_ALIGNMENT
     for _ in range(field_count):
         key, (kind,) = header.text(), header.take("I")
-        if kind == _STRING:
+        if kind == STRING:
             value = header.text()
             if key and not key.startswith("tokenizer.") and not text_problem(key + value):
                 source.metadata[key] = value
-        elif (key, kind) == ("general.alignment", _UINT32):
+        elif (key, kind) == ("general.alignment", UINT32):
             (alignment,) = header.take("I")
         else:
             header.skip(key, kind, 1, 0)
@@ -88,11 +88,11 @@ class _Header:
         if kind in _VALUE_SIZES:
             self.position += count * _VALUE_SIZES[kind]
             return
-        if kind not in (_STRING, _ARRAY):
+        if kind not in (STRING, ARRAY):
             raise damaged(self._source.path, f"{key!r} has the unknown type {kind}")
         self._source.check_count(count)
         for _ in range(count):
-            if kind == _STRING:
+            if kind == STRING:
                 (size,) = self.take("Q")
                 self.position += size
             else:

@@ -22,8 +22,8 @@ DTYPES = {
     **{f"UInt{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 _NOT_NUMERIC = {"str": "text", "map": "hash table"}
-_CRC_MARK = b"crc_num"
-_CRC_SIZE = len(_CRC_MARK) + 10
+CRC_MARK = b"crc_num"
+CRC_SIZE = len(CRC_MARK) + 10
 _PIECE_BYTES = 1 << 20
 _RECORD, _NAME, _TENSOR, _MAP, _PACKED_DIMS, _TYPE, _CONTENT = map(nested, (1, 1, 2, 3, 1, 2, 3))
 _DIM = 1 << 3
@@ -66,7 +66,7 @@ def _records(source: Source, file: File) -> Iterator[_Record]:
     position = 0
     while position < file.size:
         # Tested between records only, since the last tensor's values could spell the mark.
-        if file.size - position == _CRC_SIZE and window.read(position, position + 7) == _CRC_MARK:
+        if file.size - position == CRC_SIZE and window.read(position, position + 7) == CRC_MARK:
             _check_crc(file, position)
             return
         tag, start, end = next(window.fields(position, file.size))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..dtypes import BLOCKS
 from ..errors import OptionError
-from ..sources.gguf import DTYPES
+from ..sources.gguf import DEFAULT_ALIGNMENT, DTYPES, STRING, UINT32
 from ..tensor import Tensor
 from .foreign import Foreign, packed
 from .job import Job, checked_alignment
@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from . import TargetOptions
 
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
-_UINT32, _STRING = 4, 8
 _ALIGNMENT, _QUANTIZATION = "general.alignment", "general.quantization_version"
-_DEFAULT_ALIGNMENT = 32
 # The limits of ggml's loader.
 _MAX_RANK = 4
 _MAX_NAME_SIZE = 63
@@ -31,7 +29,7 @@ class Writer(Foreign):
 
     def __init__(self, options: TargetOptions) -> None:
         super().__init__(options)
-        self._align = checked_alignment(options.get("align"), _DEFAULT_ALIGNMENT, least=8)
+        self._align = checked_alignment(options.get("align"), DEFAULT_ALIGNMENT, least=8)
         for key in self._given_metadata:
             if _is_reserved(key):
                 raise OptionError(f"--metadata: GGUF reserves the key {key!r}. Leave it out.")
@@ -74,15 +72,15 @@ class Writer(Foreign):
     def _fields(self, job: Job, tensors: list[Tensor]) -> list[bytes]:
         texts = {"general.architecture": "unknown"} | self._metadata(job)
         numbers = {}
-        if self._align != _DEFAULT_ALIGNMENT:
+        if self._align != DEFAULT_ALIGNMENT:
             numbers[_ALIGNMENT] = self._align
         if any(tensor.dtype in BLOCKS for tensor in tensors):
             numbers[_QUANTIZATION] = 2
         return [
-            _string(key) + struct.pack("<I", _STRING) + _string(text)
+            _string(key) + struct.pack("<I", STRING) + _string(text)
             for key, text in texts.items()
             if not _is_reserved(key)  # A source's own, which describes its file and not this one.
-        ] + [_string(key) + struct.pack("<II", _UINT32, value) for key, value in numbers.items()]
+        ] + [_string(key) + struct.pack("<II", UINT32, value) for key, value in numbers.items()]
 
 
 def _is_reserved(key: str) -> bool:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from .. import steps
 from ..atomic import Output
-from ..sources.mindspore import DTYPES
+from ..sources.mindspore import CRC_MARK, CRC_SIZE, DTYPES
 from ..sources.wire import encode_varint
 from ..tensor import Shape, Tensor
 from .foreign import Foreign
@@ -16,8 +16,6 @@ from .job import Job
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 # protobuf cannot parse a record of 2 GiB, so a larger tensor than this is cut into several.
 _MAX_CONTENT = 1 << 30
-_CRC_MARK = b"crc_num"
-_CRC_SIZE = 10
 
 
 class Writer(Foreign):
@@ -89,10 +87,10 @@ def _facts(dtype: str, shape: Shape, size: int) -> bytes:
 def _disambiguate(output: Output, end: int) -> None:
     """MindSpore strips the end of a file if it looks like a checksum. Then give it a real one."""
     with output.explaining():
-        mark_at = end - _CRC_SIZE - len(_CRC_MARK)
-        if mark_at < 0 or os.pread(output.fd, len(_CRC_MARK), mark_at) != _CRC_MARK:
+        mark_at = end - CRC_SIZE
+        if mark_at < 0 or os.pread(output.fd, len(CRC_MARK), mark_at) != CRC_MARK:
             return
         crc = 0
         for offset in range(0, end, 1 << 20):
             crc = zlib.crc32(os.pread(output.fd, 1 << 20, offset), crc)
-    output.write(_CRC_MARK + crc.to_bytes(_CRC_SIZE, "big"), end)
+    output.write(CRC_MARK + crc.to_bytes(CRC_SIZE - len(CRC_MARK), "big"), end)
