@@ -170,6 +170,13 @@ def test_options_are_refused_before_the_source_is_opened(tmp_path, cli, dst, wor
     assert cause in ran.err
 
 
+@each_target
+def test_an_unset_variable_is_not_taken_for_the_current_folder(tmp_path, monkeypatch, to):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(bw.OptionError, match="empty string"):
+        bw.save({"w": np.ones(2)}, "", to=to)
+
+
 def test_metadata_is_stored_or_reported_as_left_out(tmp_path):
     src = tmp_path / "in.bin"
     bw.save({"w": np.ones(2)}, src, metadata={"labels": "cat\n犬"})
