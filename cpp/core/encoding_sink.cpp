@@ -77,9 +77,12 @@ class EncodingSink::Encoder : public Lane {
     } else {
       const auto length = static_cast<std::int64_t>(count);
       scales.channels.for_each_span(first, length, [&](const Channels::Span& span) {
-        sink_.kernels_.encode_scaled(dtype, values + span.first, span.count,
-                                     scales.values.data() + span.channel, span.stepping,
-                                     scales.gain, out + span.first * width(dtype), loss_);
+        const Scaling scaling = {
+            scales.values.data() + span.channel,
+            scales.exact.empty() ? nullptr : scales.exact.data() + span.channel, span.stepping,
+            scales.gain};
+        sink_.kernels_.encode_scaled(dtype, values + span.first, span.count, scaling,
+                                     out + span.first * width(dtype), loss_);
       });
     }
     count_ += static_cast<std::int64_t>(count);

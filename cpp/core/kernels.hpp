@@ -63,6 +63,15 @@ struct Difference {
   double relative_sum = 0;
 };
 
+struct Scaling {
+  const float* scales;
+  // For int8, the same scales before they were rounded; null if that changed nothing. TFLite's
+  // converter divides by these, which decides the values that lie close to a half.
+  const double* exact;
+  bool stepping;
+  float gain;  // A power of two that keeps the squares of the values within float32's range.
+};
+
 // The most values that the kernels below take in one call, which bounds their rounding errors.
 inline constexpr std::size_t kMostValues = 8192;
 
@@ -73,9 +82,8 @@ struct QuantizingKernels {
   bool (*encode_blocks)(DType dtype, const float* in, std::size_t count, std::byte* out,
                         Loss& loss);
   // Divides and rounds halves away from zero, to int8 or int16. The results must fit.
-  // `gain` is a power of two that keeps the squares of the values within float32's range.
-  void (*encode_scaled)(DType dtype, const float* in, std::size_t count, const double* scales,
-                        bool stepping, float gain, std::byte* out, Loss& loss);
+  void (*encode_scaled)(DType dtype, const float* in, std::size_t count, const Scaling& scaling,
+                        std::byte* out, Loss& loss);
   // Raises peaks to the bits of the values' magnitudes, in which NaN lies above infinity.
   void (*raise_peaks)(const float* in, std::size_t count, std::int32_t* peaks, bool stepping);
   // These two take any count. Values [first, first + count) of the blocks at `in`:

@@ -117,9 +117,12 @@ void set_values(Scales& scales, const std::vector<std::int32_t>& peaks, const En
     scales.values.clear();
     return;
   }
+  if (!encoding.power_of_two) scales.exact.resize(scales.values.size());
   scales.gain = std::ldexp(1.0F, -std::ilogb(std::clamp(largest, 0x1p-126F, 0x1p126F)));
   for (std::size_t i = 0; i < scales.values.size(); ++i) {
-    scales.values[i] = scale_for(from_bits(peaks[i % peaks.size()]), encoding);
+    const double scale = scale_for(from_bits(peaks[i % peaks.size()]), encoding);
+    scales.values[i] = static_cast<float>(scale);
+    if (!encoding.power_of_two) scales.exact[i] = scale;
   }
 }
 
@@ -146,7 +149,8 @@ std::vector<Scales> find_scales(const std::vector<Tensor>& tensors,
       axes[static_cast<std::size_t>(*axis)].out = std::exchange(count, count * length);
     }
     const Layout layout = layout_of(axes, count);
-    all[i] = {static_cast<std::size_t>(count), std::vector<double>(layout.slots), layout.channels};
+    all[i] = {
+        static_cast<std::size_t>(count), std::vector<float>(layout.slots), {}, layout.channels};
     Tensor& tensor = read[encoding.tensor] = tensors[encoding.tensor];
     if (tensor.grid == encoding.shape) follow_storage(tensor, axes);
     finder.layouts[encoding.tensor] = layout_of(axes, count);

@@ -19,9 +19,10 @@ inline constexpr float kLargestScaled = 0x1p127F;
 struct Scales {
   std::size_t count = 0;
   // At least `count`. Where channels are few, they repeat so that the kernels get long spans.
-  std::vector<double> values;
-  Channels channels;  // From an element's number to one of `values`.
-  float gain = 1;     // For QuantizingKernels::encode_scaled.
+  std::vector<float> values;
+  std::vector<double> exact;  // See Scaling, also for `gain`.
+  Channels channels;          // From an element's number to one of `values`.
+  float gain = 1;
 };
 
 // Reads the tensors that need scales once, and returns an item for each encoding. A tensor with a

@@ -8,7 +8,8 @@ namespace binweights::core {
 namespace {
 
 void validate(const Encoding& encoding, const Tensor& tensor) {
-  const bool integers = encoding.dtype == DType::kInt8 || encoding.dtype == DType::kInt16;
+  const bool integers =
+      encoding.dtype == DType::kInt8 || (encoding.dtype == DType::kInt16 && encoding.power_of_two);
   if (tensor.dtype != DType::kFloat32 || !(integers || is_block(encoding.dtype)) ||
       product(encoding.shape) != product(tensor.grid) || product(tensor.grid) <= 0 ||
       tensor.views.empty()) {
@@ -41,7 +42,7 @@ Written write(std::vector<Tensor>& tensors, const std::vector<Encoding>& encodin
   for (std::size_t i = 0; i < encodings.size(); ++i) {
     // A value that the first pass could not scale is gone, so its storage has changed.
     if (scales[i].values.size() < scales[i].count) throw IoError(-1, 0);
-    const double* values = scales[i].values.data();
+    const float* values = scales[i].values.data();
     written.quantized.push_back({{values, values + scales[i].count}, sink.loss(i)});
   }
   return written;

@@ -158,42 +158,71 @@ bool encode_blocks(DType dtype, const float* in, std::size_t count, std::byte* o
   return true;
 }
 
-// TFLite's converter divides in float64, and float32 would round some values the other way.
-// The compiler vectorises the first loop, whose widths the vector layer has no names for.
+// `count` is a multiple of kLanes.
 template <class T, std::size_t kStep>
-void encode_integers(const float* in, std::size_t count, const double* scales, float gain,
-                     std::byte* out, Loss& loss) {
-  constexpr std::size_t kBatch = 512;
-  constexpr double kBelowHalf = 0x1.fffffffffffffp-2;
+void encode_vectors(const float* in, std::size_t count, const Scaling scaling, std::byte* out,
+                    Loss& loss) {
+  constexpr std::size_t kBatch = 256;
+  // Up to 127, a float32 quotient is within 2e-5 of the exact one.
+  constexpr float kSafeRemainder = 0.4999F;
+  const auto scale_at = [&](std::size_t i) {
+    return kStep == 0 ? F32{} + *scaling.scales : load<F32>(scaling.scales + i);
+  };
   LossLanes lanes;
-  for (std::size_t done = 0; done < count; done += kBatch) {
-    const std::size_t n = smaller(count - done, kBatch);
+  for (std::size_t first = 0; first < count; first += kBatch) {
+    const std::size_t n = smaller(count - first, kBatch);
     std::int32_t codes[kBatch];
-    float errors[kBatch];
-    for (std::size_t i = 0; i < n; ++i) {
-      const double scale = scales[(done + i) * kStep];
-      const double quotient = in[done + i] / scale;
-      codes[i] = static_cast<std::int32_t>(quotient + __builtin_copysign(kBelowHalf, quotient));
-      errors[i] = in[done + i] - static_cast<float>(codes[i]) * static_cast<float>(scale);
+    F32 remainder = {};
+    for (std::size_t i = 0; i < n; i += kLanes) {
+      const F32 quotient = load<F32>(in + first + i) / scale_at(first + i);
+      const I32 code = rounded(quotient);
+      remainder = larger(remainder, magnitude(quotient - convert<F32>(code)));
+      store(codes + i, code);
     }
-    std::size_t i = 0;
-    for (; i + kLanes <= n; i += kLanes) {
-      store(out + (done + i) * sizeof(T), narrowed<T>(load<I32>(codes + i)));
-      lanes.add(load<F32>(in + done + i) * gain, load<F32>(errors + i) * gain);
+    if (scaling.exact != nullptr && largest_lane(remainder) > kSafeRemainder) {
+      for (std::size_t i = 0; i < n; ++i) {
+        const double quotient = in[first + i] / scaling.exact[(first + i) * kStep];
+        const double below_half = __builtin_copysign(0x1.fffffffffffffp-2, quotient);
+        codes[i] = static_cast<std::int32_t>(quotient + below_half);
+      }
     }
-    if (i == n) continue;
-    lanes.add(load_some<F32>(in + done + i, n - i) * gain,
-              load_some<F32>(errors + i, n - i) * gain);
-    for (; i < n; ++i) store(out + (done + i) * sizeof(T), static_cast<T>(codes[i]));
+    for (std::size_t i = 0; i < n; i += kLanes) {
+      const auto x = load<F32>(in + first + i);
+      const auto code = load<I32>(codes + i);
+      store(out + (first + i) * sizeof(T), narrowed<T>(code));
+      lanes.add(x * scaling.gain, (x - convert<F32>(code) * scale_at(first + i)) * scaling.gain);
+    }
   }
-  lanes.report(loss, gain);
+  lanes.report(loss, scaling.gain);
 }
 
-void encode_scaled(DType dtype, const float* in, std::size_t count, const double* scales,
-                   bool stepping, float gain, std::byte* out, Loss& loss) {
+template <class T, std::size_t kStep>
+void encode_integers(const float* in, std::size_t count, const Scaling& scaling, std::byte* out,
+                     Loss& loss) {
+  const std::size_t rest = count % kLanes;
+  const std::size_t whole = count - rest;
+  if (whole != 0) encode_vectors<T, kStep>(in, whole, scaling, out, loss);
+  if (rest == 0) return;
+  float values[kLanes];
+  float scales[kLanes];
+  double exact[kLanes];
+  for (std::size_t i = 0; i < kLanes; ++i) {
+    const std::size_t from = smaller(whole + i, count - 1);
+    values[i] = i < rest ? in[from] : 0;
+    scales[i] = scaling.scales[from * kStep];
+    exact[i] = scaling.exact != nullptr ? scaling.exact[from * kStep] : scales[i];
+  }
+  std::byte encoded[kLanes * sizeof(T)];
+  encode_vectors<T, 1>(values, kLanes, {scales, exact, true, scaling.gain}, encoded, loss);
+  std::memcpy(out + whole * sizeof(T), encoded, rest * sizeof(T));
+}
+
+void encode_scaled(DType dtype, const float* in, std::size_t count, const Scaling& scaling,
+                   std::byte* out, Loss& loss) {
+  const bool stepping = scaling.stepping;
   const auto bytes = stepping ? encode_integers<std::int8_t, 1> : encode_integers<std::int8_t, 0>;
   const auto words = stepping ? encode_integers<std::int16_t, 1> : encode_integers<std::int16_t, 0>;
-  (dtype == DType::kInt8 ? bytes : words)(in, count, scales, gain, out, loss);
+  (dtype == DType::kInt8 ? bytes : words)(in, count, scaling, out, loss);
 }
 
 // The loops from here on are free of branches, so that the compiler vectorises them.

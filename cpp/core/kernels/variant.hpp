@@ -30,16 +30,22 @@ inline V smaller(V a, V b) {
   return a < b ? a : b;
 }
 
+// Taking the vector's address instead would keep the caller's in memory.
+template <std::size_t kFirst, class V, std::size_t... kLane>
+inline auto lanes_from(V v, std::index_sequence<kLane...> /*lanes*/) {
+  using T = std::remove_reference_t<decltype(v[0])>;
+  return simd::Vec<T, sizeof...(kLane)>{v[kFirst + kLane]...};
+}
+
 // Combines the lanes, by halves. `combine` takes vectors of any width, and scalars.
 template <class V, class Combine>
 inline auto fold(V v, Combine combine) {
-  using T = std::remove_reference_t<decltype(v[0])>;
-  if constexpr (sizeof v == 2 * sizeof(T)) {
+  constexpr std::size_t kHalf = sizeof v / sizeof v[0] / 2;
+  if constexpr (kHalf == 1) {
     return combine(v[0], v[1]);
   } else {
-    using Half = simd::Vec<T, sizeof v / sizeof(T) / 2>;
-    const auto* bytes = reinterpret_cast<const std::byte*>(&v);
-    return fold(combine(simd::load<Half>(bytes), simd::load<Half>(bytes + sizeof(Half))), combine);
+    constexpr auto kLanes = std::make_index_sequence<kHalf>();
+    return fold(combine(lanes_from<0>(v, kLanes), lanes_from<kHalf>(v, kLanes)), combine);
   }
 }
 
