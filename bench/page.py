@@ -1,6 +1,8 @@
 """Writes measured rows into docs/performance.md, and draws its chart from that table."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs/performance.md"
@@ -21,6 +23,8 @@ def update(titles: list[str], measured: list[str]) -> None:
     lines = {_cells(line)[0]: line for line in [*_TABLE.search(text)[1].splitlines(), *measured]}
     table = [lines[title] for title in titles if title in lines]
     text = _TABLE.sub(lambda _: "\n".join([HEADER, *table, ""]), text)
+    size = subprocess.check_output([sys.executable, Path(__file__).with_name("code_size.py")])
+    text = re.sub(r"(?<=## Code size\n\n)(\|.*\n)*", lambda _: size.decode(), text)
     PAGE.write_text(text, encoding="utf-8")
     _draw({cells[0]: float(cells[5][:-1]) for cells in map(_cells, table) if cells[5]})
 

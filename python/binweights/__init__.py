@@ -7,11 +7,13 @@ from ._version import __version__
 from .conversion import convert, save
 from .errors import BinweightsError, CastError, OptionError, OutputError, SourceError
 from .report import Report
-from .weights import Weights, load, open
+from .weights import Quantized, Weights, load, open
 
 # These need NumPy, which converting a checkpoint does not.
 _LAZY = {
+    "Comparison": "comparison",
     "Model": "model",
+    "Verification": "verification",
     "diff": "comparison",
     "embed": "embedding",
     "mean_relative_error": "comparison",
@@ -19,10 +21,10 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from .comparison import diff, mean_relative_error
+    from .comparison import Comparison, diff, mean_relative_error
     from .embedding import embed
     from .model import Model
-    from .verification import verify
+    from .verification import Verification, verify
 else:
 
     def __getattr__(name: str) -> object:
@@ -34,11 +36,14 @@ else:
 __all__ = [
     "BinweightsError",
     "CastError",
+    "Comparison",
     "Model",
     "OptionError",
     "OutputError",
+    "Quantized",
     "Report",
     "SourceError",
+    "Verification",
     "Weights",
     "__version__",
     "convert",
