@@ -6,7 +6,7 @@ import pytest
 import binweights as bw
 from binweights.architecture import KINDS, Activation
 from mat_files import VGG19_MEAN, StructArray, vgg19, write_v5, write_v7, write_v73
-from support import assert_same, corpus, manifest_of, random_array, read_by_manifest
+from support import assert_same, code_blocks, corpus, manifest_of, random_array, read_by_manifest
 
 
 @pytest.fixture
@@ -247,3 +247,12 @@ def test_public_networks(file, count, name, shape):
     with bw.open(corpus() / "mat" / file) as weights:
         assert sum(weights.info(name).role is not None for name in weights) == count
         assert weights[name].shape == shape
+
+
+def test_the_manuals_example(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    variables, weights = vgg19(rng, narrow=64, classes=2)
+    write_v7("imagenet-vgg-verydeep-19.mat", variables)
+    exec(code_blocks("docs/matlab.md", "python")[0], found := {})
+    assert_same(found["kernel"], weights["conv1_1"][0])
+    assert (tuple(found["mean"]), len(found["labels"])) == (VGG19_MEAN, 2)

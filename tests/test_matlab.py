@@ -114,6 +114,14 @@ def test_large_variables_inflate_side_by_side(path, rng):
         bw.open(path)
 
 
+def test_octaves_wrong_size_for_a_small_character_matrix(path):
+    v5 = V5()
+    text = v5.matrix("rows", 4, (2, 2), b"\x10\0\4\0acbd" + bytes(4))[:-8]
+    v5.write(path, v5.compressed(text), v5.compressed(v5.array("w", np.ones((1, 2)))))
+    assert list(scipy.io.loadmat(path)["rows"]) == ["ab", "cd"]
+    assert_same(read(path), {"w": np.ones((1, 2))})
+
+
 def test_a_later_variable_replaces_an_earlier_one(path):
     v5 = V5()
     v5.write(path, v5.array("w", np.ones((1, 1))), v5.array("w", np.zeros((2, 2))))

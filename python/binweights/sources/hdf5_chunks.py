@@ -26,7 +26,7 @@ from .inflate import inflate, inflate_whole
 Filter: TypeAlias = tuple[int, int, tuple[int, ...], bytes]  # Number, flags, parameters, name.
 
 _PIECE_BYTES = 1 << 20  # Small chunks are joined into pieces of up to this size.
-MAX_CHUNK_BYTES = 4 << 20  # Larger ones are decoded into the spool when the file is opened.
+MAX_CHUNK_BYTES = 2 << 20  # Larger ones are decoded into the spool when the file is opened.
 _ORDER = (FILTER_SHUFFLE, FILTER_DEFLATE, FILTER_FLETCHER32)
 
 
@@ -43,10 +43,10 @@ def understands(filters: Sequence[Filter], dtype: str, dataset: h5d.DatasetID) -
     )
 
 
-def piece_shape(shape: Shape, chunk: Shape, dtype: str) -> Shape:
-    """The shape of a box of whole chunks that is worth one call."""
+def piece_shape(shape: Shape, chunk: Shape, dtype: str, turned: bool) -> Shape:
+    """The shape of a box of whole chunks that is worth one call, long where the output is."""
     box = list(chunk)
-    for axis in reversed(range(len(shape))):
+    for axis in sorted(range(len(shape)), reverse=not turned):
         repeats = max(_PIECE_BYTES // (prod(box) * ITEM_SIZE[dtype]), 1)
         box[axis] *= min(repeats, -(-shape[axis] // chunk[axis]))
     return tuple(box)
@@ -94,7 +94,7 @@ class Chunks:
 
     def views(self, dataset: h5d.DatasetID, value_at: Callable[[Shape], bytes]) -> tuple[View, ...]:
         """`value_at` reads one value through the library, which knows the fill value."""
-        box = piece_shape(self._shape, self._chunk, self._dtype)
+        box = piece_shape(self._shape, self._chunk, self._dtype, self._hdf5.turned)
         indexes = self._index(dataset, box)
         views, large = [], []
         for start, extent in boxes(self._shape, box):
@@ -116,7 +116,7 @@ class Chunks:
             elif self._nbytes <= MAX_CHUNK_BYTES:
                 view = view._replace(storage=partial(self._decode, *index[:3]))
             else:
-                large.append(partial(self._spooled, view, *index[:3]))
+                large.append(partial(self._spooled, view, index[0], index[1], index[2]))
                 continue
             views.append(view)
         return (*views, *self._hdf5.expansion.run(large))

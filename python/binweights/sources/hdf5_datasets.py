@@ -71,7 +71,7 @@ class Datasets:
                 if not h5z.filter_avail(number):
                     # The refusal waits for a read, so that the rest of the file can be used.
                     refuse = partial(_refuse, hdf5.file.path, name, number, label)
-                    extent = piece_shape(shape, ones, dtype)
+                    extent = piece_shape(shape, ones, dtype, False)
                     return tuple(self._view(refuse, element, *box) for box in boxes(shape, extent))
             if element.plain and understands(filters, dtype, dataset):
                 chunks = Chunks(hdf5, name, dtype, element.big_endian, shape, chunk, filters)
@@ -88,7 +88,7 @@ class Datasets:
             offset = hdf5.base + dataset.get_offset()
             hdf5.file.require(offset, size, repr(name))
             return whole(hdf5.file, offset).views
-        pieces = boxes(shape, piece_shape(shape, chunk, dtype))
+        pieces = boxes(shape, piece_shape(shape, chunk, dtype, hdf5.turned and chunk != ones))
         return tuple(self._view(read, element, *box) for box in pieces)
 
     @staticmethod

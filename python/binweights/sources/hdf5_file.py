@@ -24,9 +24,12 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 class Hdf5File:
     """It stays open as long as `source`. Its addresses count from `base` in `file`."""
 
-    def __init__(self, source: Source, file: File, offset: int, size: int) -> None:
+    def __init__(
+        self, source: Source, file: File, offset: int, size: int, turned: bool = False
+    ) -> None:
         file.require(offset, size, "the HDF5 data")
         self.source = source
+        self.turned = turned  # Whether its datasets will have their axes reversed.
         self.file = file._replace(size=offset + size)
         # HDF5 is not shown the user block, as its releases differ on which addresses include it.
         self.base = self._superblock(offset)

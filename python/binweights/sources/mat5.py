@@ -56,8 +56,9 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
             walker.variable(element)
         else:
             inflated, start = places[element]
-            inner = _Walker(tree, inflated, order)
-            inner.variable(next(inner.elements(_Element(0, start, inflated.size - start))))
+            kind, size = struct.unpack(f"{order}II", inflated.read(start, 8))
+            content = _Element(kind, start + 8, min(size, inflated.size - start - 8))
+            _Walker(tree, inflated, order).variable(content)
     tree.finish(options)
 
 
@@ -70,7 +71,7 @@ def _inflate_all(
     expansion = Expansion(source, file.size)
 
     def pieces(element: _Element) -> Iterator[bytes]:
-        """One variable, which must come to exactly the size that its own tag declares."""
+        """One variable, which must come to the size that its own tag declares."""
         what = f"the variable at byte {element.offset - 8:,}"
         head = b""
         size = declared = 0
@@ -83,7 +84,8 @@ def _inflate_all(
             if size > declared + 7:
                 break
             yield piece
-        if not 8 <= declared <= size <= declared + 7:
+        # Octave declares four bytes too many for a character matrix of three or four.
+        if size < 8 or not -4 <= size - declared <= 7:
             raise damaged(file.path, f"{what} does not have the size that it declares")
 
     def job(element: _Element, store: Store) -> Place:

@@ -29,7 +29,7 @@ _MAX_AXES = 64
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
     source.format = "MATLAB v7.3"
-    hdf5 = Hdf5File(source, file, 0, file.size)
+    hdf5 = Hdf5File(source, file, 0, file.size, turned=True)
     tree = Tree(source)
     walker = _Walker(tree, hdf5)
     with explaining(file.path):
