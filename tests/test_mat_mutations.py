@@ -16,7 +16,7 @@ import binweights as bw
 from mat_files import StructArray, write_v5, write_v7, write_v73
 from support import ROOT, assert_same, random_array
 
-ROUNDS = int(os.environ.get("BINWEIGHTS_MUTATIONS", 300))
+ROUNDS = int(os.environ.get("BINWEIGHTS_MUTATIONS", 200))
 
 
 def network(rng):

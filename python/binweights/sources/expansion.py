@@ -32,7 +32,7 @@ class Expansion:
         self._stored = stored
         self._room = max(FREE_BYTES, MAX_RATIO * stored)
         self._spools: list[Spool] = []
-        self._threads = min(os.cpu_count() or 1, _MAX_THREADS)
+        self._threads = min(source.threads or os.cpu_count() or 1, _MAX_THREADS)
 
     def claim(self, nbytes: int, what: str) -> None:
         self._room -= nbytes
