@@ -205,7 +205,7 @@ def _replayer(source: Source, entries: list[dict[str, Any]]) -> Callable[[dict[s
 
     by_name(source)
     if any("'fold_batch_norm'" in repr(entry.get("steps")) for entry in entries):
-        from .graph import fold_batch_norm
+        from .folding import fold_batch_norm
 
         fold_batch_norm(source)
     return Replayer(source.tensors, REPLAYS).replay

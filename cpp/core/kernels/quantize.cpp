@@ -18,8 +18,6 @@ using simd::U32;
 constexpr std::int32_t kInfinity = 0x7F800000;
 constexpr std::size_t kVectorsPerBlock = kBlockLength / kLanes;
 
-F32 magnitude(F32 x) { return bit_cast<F32>(simd::magnitude_bits(x)); }
-
 // Halves go away from zero. Adding 0.5 itself would also carry the float just below a half.
 I32 rounded(F32 x) {
   constexpr std::uint32_t kBelowHalf = 0x3EFFFFFF;
@@ -38,7 +36,7 @@ simd::Vec<T> narrowed(I32 x) {
 
 struct LossLanes {
   void add(F32 x, F32 error) {
-    largest = larger(largest, magnitude(error));
+    largest = larger(largest, simd::magnitude_bits(error));
     signal += x * x;
     noise += error * error;
   }
@@ -46,12 +44,12 @@ struct LossLanes {
   // The values were multiplied by `gain`.
   void report(Loss& loss, float gain = 1) const {
     const double square = static_cast<double>(gain) * gain;
-    loss.largest = larger(loss.largest, largest_lane(largest) / gain);
+    loss.largest = larger(loss.largest, bit_cast<float>(largest_lane(largest)) / gain);
     loss.signal += lane_sum(signal) / square;
     loss.noise += lane_sum(noise) / square;
   }
 
-  F32 largest = {};
+  I32 largest = {};  // As bits, whose maximum is one instruction.
   F32 signal = {};
   F32 noise = {};
 };
@@ -165,21 +163,22 @@ void encode_vectors(const float* in, std::size_t count, const Scaling scaling, s
   constexpr std::size_t kBatch = 256;
   // Up to 127, a float32 quotient is within 2e-5 of the exact one.
   constexpr float kSafeRemainder = 0.4999F;
+  const F32 shared = F32{} + *scaling.scales;
   const auto scale_at = [&](std::size_t i) {
-    return kStep == 0 ? F32{} + *scaling.scales : load<F32>(scaling.scales + i);
+    return kStep == 0 ? shared : load<F32>(scaling.scales + i);
   };
   LossLanes lanes;
   for (std::size_t first = 0; first < count; first += kBatch) {
     const std::size_t n = smaller(count - first, kBatch);
     std::int32_t codes[kBatch];
-    F32 remainder = {};
+    I32 remainder = {};
     for (std::size_t i = 0; i < n; i += kLanes) {
       const F32 quotient = load<F32>(in + first + i) / scale_at(first + i);
       const I32 code = rounded(quotient);
-      remainder = larger(remainder, magnitude(quotient - convert<F32>(code)));
+      remainder = larger(remainder, simd::magnitude_bits(quotient - convert<F32>(code)));
       store(codes + i, code);
     }
-    if (scaling.exact != nullptr && largest_lane(remainder) > kSafeRemainder) {
+    if (scaling.exact != nullptr && bit_cast<float>(largest_lane(remainder)) > kSafeRemainder) {
       for (std::size_t i = 0; i < n; ++i) {
         const double quotient = in[first + i] / scaling.exact[(first + i) * kStep];
         const double below_half = __builtin_copysign(0x1.fffffffffffffp-2, quotient);
