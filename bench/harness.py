@@ -33,6 +33,8 @@ class Row(NamedTuple):
     floor: Script | Command | None = None
     suffix: str = ".bin"  # Of the destination.
     memory: float | None = 128  # The most that we may use, in MB.
+    # If set, memory is what the call adds, and the peer's must be this many times ours.
+    lighter: float | None = None
 
 
 class Result(NamedTuple):
@@ -97,7 +99,8 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
             _empty(out)
             output, result = _spawn(words)
             if row.timed == "call":
-                result = result._replace(seconds=float(output.split()[-1]))
+                seconds, added = map(float, output.split()[-2:])
+                result = Result(seconds, added if row.lighter else result.megabytes)
             results.setdefault(label, []).append(result)
     _empty(out)
     return {
@@ -122,6 +125,11 @@ def _spawn(words: list[str]) -> tuple[str, Result]:
     return output, Result(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
 
 
+def _megabytes(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
 def _child(action: str, name: str, *arguments: str) -> None:
     row = all_rows()[name]
     if action == "make":
@@ -132,11 +140,15 @@ def _child(action: str, name: str, *arguments: str) -> None:
     if tiny:
         script(tiny, dst)
         _empty(Path(dst).parent)
+    if row.lighter:
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _megabytes("VmRSS")
     started = time.perf_counter()
     result = script(src, dst)
     elapsed = time.perf_counter() - started
     # A script that times only part of its own work returns the seconds.
-    print(result if isinstance(result, float) else elapsed, flush=True)
+    seconds = result if isinstance(result, float) else elapsed
+    print(seconds, _megabytes("VmHWM") - before, flush=True)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ def table_line(row: Row, results: dict[str, Result]) -> tuple[str, bool]:
     """One row of the table, and whether it meets its targets."""
 
     def cell(label: str) -> str:
-        return f"{duration(results[label].seconds)}, {results[label].megabytes:,.0f} MB"
+        seconds, megabytes = results[label]
+        memory = f"+{megabytes:,.1f}" if row.lighter else f"{megabytes:,.0f}"
+        return f"{duration(seconds)}, {memory} MB"
 
     ours = results["binweights"]
     met = row.memory is None or ours.megabytes <= row.memory
@@ -28,8 +30,12 @@ def table_line(row: Row, results: dict[str, Result]) -> tuple[str, bool]:
         times = results[best].seconds / ours.seconds
         peer, ratio = f"{best}: {cell(best)}", f"{times:.2f}x" if times < 3 else f"{times:.1f}x"
         met = met and times >= (row.target or 0)
+        if row.lighter:
+            met = met and results[best].megabytes >= row.lighter * ours.megabytes
     floor = duration(results["floor"].seconds) if "floor" in results else ""
     target = f"{row.target:g}x" if row.target else f"{row.memory:g} MB" if row.memory else ""
+    if row.lighter:
+        target += f", 1/{row.lighter:g} of the memory"
     cells = [row.title, row.timed, cell("binweights"), peer, floor, ratio, target]
     return f"| {' | '.join(cells)}{'' if met else ', **missed**'} |", met
 

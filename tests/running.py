@@ -1,5 +1,9 @@
 """Helpers for the tests of the runtime."""
 
+from runpy import run_path
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import numpy as np
 
 import binweights as bw
@@ -7,6 +11,9 @@ from binweights import _core
 from binweights.graph.nodes import encode
 from binweights.targets.bin import Writer
 from binweights.tensor import stored
+from support import ROOT
+
+networks = SimpleNamespace(**run_path(str(ROOT / "bench" / "networks.py")))
 
 
 def assert_close(found, expected, tolerance=1e-4):
@@ -27,14 +34,12 @@ def assert_runs_as(path, inputs, expected, tolerance=1e-4, layers=None):
 
 def save_graph(path, graph, tensors, edit=None, **options):
     """Write a .bin with any graph. `edit` may change its bytes, a uint32 array, in place."""
-    from unittest.mock import patch
-
     tensors = tensors or {"unused": np.zeros(1, np.float32)}
     data = encode(graph, {name: number for number, name in enumerate(tensors)})
     words = np.frombuffer(data, "<u4").copy()
     if edit:
         edit(words)
-    writer = Writer({})
+    writer = Writer(options)
     writer.attachments["graph"] = stored("graph", "uint32", words.shape, words)
     with patch("binweights.conversion.find_target", return_value=writer):
         bw.save(tensors, path, **options)

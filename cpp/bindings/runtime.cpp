@@ -109,7 +109,8 @@ class Plan {
     }
     float* states = state ? state->mutable_data() : nullptr;
     for (std::size_t row = 0; row < static_cast<std::size_t>(batch); ++row) {
-      require(run_row(inputs, row, states, outputs), model_.failed_layer());
+      const Error error = run_row(inputs, row, states, outputs);
+      require(error, model_.failed_layer());
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     }
     return outputs;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from . import quantization, steps
@@ -11,7 +11,6 @@ from .architecture import LINEAR, Layer
 from .dtypes import FLOATS
 from .errors import OptionError
 from .sources import Source
-from .steps import Replayer, Step
 from .tensor import Array, Skipped, Tensor
 from .text import count
 from .wording import some
@@ -124,12 +123,3 @@ def _fold(tensor: Tensor, part: str, operands: Mapping[str, Tensor], epsilon: fl
         "operands": {slot: steps.origin(operand) for slot, operand in operands.items()},
     }
     return folded._replace(steps=(*folded.steps, step))
-
-
-def _replay(tensor: Tensor, step: Step, replayer: Replayer) -> Tensor:
-    operands = {slot: replayer.replay(origin) for slot, origin in step["operands"].items()}
-    return _fold(tensor, step["part"], operands, float(step["epsilon"]))
-
-
-# For steps.Replayer.
-REPLAYS: dict[str, Callable[[Tensor, Step, Replayer], Tensor]] = {"fold_batch_norm": _replay}

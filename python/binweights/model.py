@@ -135,13 +135,13 @@ class Model:
         return centred
 
     def arena_size(self, *shapes: Sequence[int]) -> int:
-        """The bytes that C++ needs, for the stored input shapes or these. They have no batch axis."""
+        """The bytes that C++ needs, for the stored input shapes or these, without a batch axis."""
         if shapes and len(shapes) != len(self.inputs):
             raise OptionError(f"{self.path}: give one shape for each of {self._inputs_text()}.")
         return self._plan((tuple(map(tuple, shapes)), ()), allocate=False).arena_size()
 
     def self_test(self) -> float:
-        """Run the test that `--self-test` stored. Returns the error, relative to the largest output."""
+        """Run what `--self-test` stored. Returns the error, relative to the largest output."""
         plan = self._plan((tuple(map(filled, self.inputs.values())), ()))
         try:
             return plan.self_test()
@@ -227,8 +227,8 @@ class Model:
                 return SourceError(f"{path}: {cause}. Upgrade the package.")
             case runtime.NO_GRAPH:
                 return SourceError(
-                    f"{path}: this holds weights but no graph, so it cannot be run. Convert a whole "
-                    "Keras or MatConvNet model; the summary says why, if it stores no graph."
+                    f"{path}: this holds weights but no graph, so it cannot be run. Convert a "
+                    "whole Keras or MatConvNet model; the summary says why, if it stores no graph."
                 )
             case runtime.BAD_INPUT_SHAPE:
                 return OptionError(
@@ -250,6 +250,11 @@ class Model:
             case runtime.SELF_TEST_FAILED:
                 return BinweightsError(f"{path}: the self-test failed: {cause}.")
         return damaged(path, f"{cause}, at layer {layer!r}" if layer else cause)
+
+
+def is_planar(shape: OpenShape) -> bool:
+    """Whether an image input has its channels first."""
+    return len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3, None)
 
 
 def filled(shape: OpenShape) -> Shape:

@@ -26,7 +26,7 @@ Rule: TypeAlias = Callable[[Builder, Layer, list[Flow]], int]
 
 def mask_of(flow: Flow) -> int | None:
     if flow.mask == UNCLEAR_MASK:
-        raise UnsupportedError("its mask has passed through a layer that changes it")
+        raise UnsupportedError("the file does not settle which mask reaches it")
     return flow.mask
 
 

@@ -113,9 +113,11 @@ def _mask_after(layer: Layer, given: list[Flow], rank: int) -> int | None:
     if layer.kind == "embedding" and layer.settings["mask_zero"]:
         return given[0].node if rank == 2 else UNCLEAR_MASK
     if layer.kind in _RECURRENT:
-        return given[0].mask if rank == 2 else None
-    masks = {flow.mask for flow in given} if layer.kind in _KEEPS_MASK else {None}
-    if masks == {None}:
+        masks = {given[0].mask if rank == 2 else None}
+    else:
+        masks = {flow.mask for flow in given} if layer.kind in _KEEPS_MASK else {None}
+    if masks == {None} or layer.drops_mask:
         return None
     along_time = layer.kind == "concatenate" and layer.settings["axis"] % rank != rank - 1
-    return UNCLEAR_MASK if along_time or len(masks) > 1 else masks.pop()
+    is_unclear = along_time or len(masks) > 1 or layer.drops_mask is None
+    return UNCLEAR_MASK if is_unclear else masks.pop()

@@ -54,8 +54,8 @@ inline Convolution convolution_of(const Call& call) noexcept {
   const size_t most = larger<size_t>(band_size(c.panel) / width, 2);
   const size_t bands = (height + most - 1) / most;
   c.band_rows = (height + bands - 1) / bands;
-  c.pads = c.y.before != 0 || c.x.before != 0 || span_of(c.y, height) > size_t(c.y.in) ||
-           span_of(c.x, width) > size_t(c.x.in);
+  c.pads = c.y.before != 0 || c.x.before != 0 || span_of(c.y, height) > c.y.in ||
+           span_of(c.x, width) > c.x.in;
   return c;
 }
 
@@ -70,7 +70,8 @@ inline constexpr size_t kGroups = 11;  // A parameter.
 inline Error check_conv(const Call& call, Needs& needs) noexcept {
   const Dims& kernel = call.operands[kKernel].dims;
   const std::int32_t groups = call.parameters[kGroups];
-  if (!kernel_fits_window(call) || groups < 1 || kernel.n[3] % groups != 0) return Error::kBadGraph;
+  if (!kernel_fits_window(call) || groups < 1 || kernel.n[3] % size_t(groups) != 0)
+    return Error::kBadGraph;
   const std::int64_t channels = needs.n[3];
   if (channels != std::int64_t{groups} * kernel.n[2]) return Error::kBadInputShape;
   if (const Error error = check_window(call, needs); error != Error::kOk) return error;
@@ -80,7 +81,7 @@ inline Error check_conv(const Call& call, Needs& needs) noexcept {
   if (c.pads) {
     const std::uint64_t cells = std::uint64_t{span_of(c.y, c.band_rows)} * span_of(c.x, c.x.out);
     if (cells > kMaxValues) return Error::kModelTooLarge;
-    needs.scratch += cells * channels;
+    needs.scratch += cells * call.operands[0].dims.n[3];
   }
   return check_finish(call, needs);
 }
@@ -90,16 +91,16 @@ inline void copy_band(const Call& call, const Convolution& c, size_t row, size_t
                       float* band) noexcept {
   const size_t channels = call.operands[0].dims.n[3];
   const size_t length = span_of(c.x, c.x.out) * channels;
-  const size_t left = smaller(size_t(c.x.before), span_of(c.x, c.x.out)) * channels;
+  const size_t left = smaller(c.x.before, span_of(c.x, c.x.out)) * channels;
   const size_t inside = smaller(c.x.in * channels, length - left);
-  std::int32_t y = static_cast<std::int32_t>(row) * c.y.stride - c.y.before;
+  size_t y = row * c.y.stride - c.y.before;  // In the leading padding, wraps round.
   for (size_t count = span_of(c.y, rows); count != 0; --count, ++y, band += length) {
-    if (y < 0 || y >= c.y.in) {
+    if (y >= c.y.in) {
       clear(band, length);
       continue;
     }
     clear(band, left);
-    copy(band + left, input(call) + size_t(y) * c.x.in * channels, inside);
+    copy(band + left, input(call) + y * c.x.in * channels, inside);
     clear(band + left + inside, length - left - inside);
   }
 }
@@ -109,7 +110,7 @@ inline bool run_conv(const Call& call) noexcept {
   const Operand& kernel = call.operands[kKernel];
   const size_t channels = call.operands[0].dims.n[3];
   const size_t filters = kernel.dims.n[3];
-  const size_t groups = call.parameters[kGroups];
+  const size_t groups = size_parameter(call, kGroups);
   const size_t pitch = (c.pads ? span_of(c.x, c.x.out) : c.x.in) * channels;
   float* scratch = call.scratch;
   const Finish finish = finish_of(call, scratch);
@@ -117,8 +118,8 @@ inline bool run_conv(const Call& call) noexcept {
 
   Product p =
       matrix_product(nullptr, 0, kernel, nullptr, &finish, c.panel != 0 ? scratch : nullptr);
-  p.rows = {0, size_t(c.x.out), c.y.stride * pitch, c.x.stride * channels};
-  p.taps = {size_t(c.y.size), size_t(c.x.size), c.y.dilation * pitch, c.x.dilation * channels};
+  p.rows = {0, c.x.out, c.y.stride * pitch, c.x.stride * channels};
+  p.taps = {c.y.size, c.x.size, c.y.dilation * pitch, c.x.dilation * channels};
   p.depth = kernel.dims.n[2];
   if (p.taps.across == p.depth) {  // A row of the window is one run of floats.
     p.depth *= p.taps.width;
@@ -126,7 +127,7 @@ inline bool run_conv(const Call& call) noexcept {
   }
   p.columns = filters / groups;
   p.out_down = c.x.out * filters;
-  for (size_t row = 0; row < size_t(c.y.out); row += c.band_rows) {
+  for (size_t row = 0; row < c.y.out; row += c.band_rows) {
     p.rows.height = smaller(c.band_rows, c.y.out - row);
     if (c.pads) copy_band(call, c, row, p.rows.height, band);
     for (size_t group = 0; group < groups; ++group) {
@@ -144,7 +145,7 @@ inline Error check_conv_transpose(const Call& call, Needs& needs) noexcept {
   const Dims& kernel = call.operands[kKernel].dims;
   const std::int32_t groups = call.parameters[kGroups];
   if (!is_window(call, -kMaxWindow) || !kernel_fits_window(call) || groups < 1 ||
-      kernel.n[3] % groups != 0) {
+      kernel.n[3] % size_t(groups) != 0) {
     return Error::kBadGraph;
   }
   if (!is_image(call.operands[0].dims) || needs.n[3] != kernel.n[3]) return Error::kBadInputShape;
@@ -154,7 +155,7 @@ inline Error check_conv_transpose(const Call& call, Needs& needs) noexcept {
                         p[kBefore] - p[kAfter];
   }
   needs.n[3] = std::int64_t{kernel.n[2]} * groups;
-  needs.scratch = room_for_panel(kernel.n[3] / groups, kernel.n[2]);
+  needs.scratch = room_for_panel(kernel.n[3] / size_t(groups), kernel.n[2]);
   return check_finish(call, needs);
 }
 
@@ -181,7 +182,7 @@ inline bool run_conv_transpose(const Call& call) noexcept {
   const Operand& kernel = call.operands[kKernel];
   const size_t channels = in.n[3];
   const size_t filters = call.dims.n[3];
-  const size_t groups = call.parameters[kGroups];
+  const size_t groups = size_parameter(call, kGroups);
   const size_t pitch = call.dims.n[2] * filters;
   float* scratch = call.scratch;
   const Finish finish = finish_of(call, scratch);
@@ -191,8 +192,8 @@ inline bool run_conv_transpose(const Call& call) noexcept {
   p.transposed = true;
   p.depth = channels / groups;
   p.columns = kernel.dims.n[2];
-  p.out_down = call.parameters[kStride] * pitch;
-  p.out_across = call.parameters[kStride + 1] * filters;
+  p.out_down = size_parameter(call, kStride) * pitch;
+  p.out_across = size_parameter(call, kStride + 1) * filters;
   for (size_t tap = 0; tap < kernel.dims.n[0] * kernel.dims.n[1]; ++tap) {
     const Reach y = reach_of(call, 0, static_cast<std::int32_t>(tap / kernel.dims.n[1]));
     const Reach x = reach_of(call, 1, static_cast<std::int32_t>(tap % kernel.dims.n[1]));

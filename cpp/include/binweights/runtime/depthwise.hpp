@@ -31,11 +31,11 @@ inline void depthwise_outputs(const Depthwise& d, Taps rows, Taps columns, float
   const Finish finish = d.finish;
   for (size_t c = 0; c < d.channels; c += kLanes) {
     F32 sums[kCount] = {};
-    for (std::int32_t i = rows.first; i < rows.end; ++i) {
-      const size_t row = size_t(rows.origin + i * d.y.dilation) * d.x.in;
-      for (std::int32_t j = columns.first; j < columns.end; ++j) {
-        const F32 weight = load_floats(d.kernel + size_t(i * d.x.size + j) * d.channels + c);
-        const float* in = d.in + (row + size_t(columns.origin + j * d.x.dilation)) * d.channels + c;
+    for (size_t i = rows.first; i < rows.end; ++i) {
+      const size_t row = (rows.origin + i * d.y.dilation) * d.x.in;
+      for (size_t j = columns.first; j < columns.end; ++j) {
+        const F32 weight = load_floats(d.kernel + (i * d.x.size + j) * d.channels + c);
+        const float* in = d.in + (row + columns.origin + j * d.x.dilation) * d.channels + c;
 #pragma GCC unroll 4
         for (size_t n = 0; n < kCount; ++n) {
           sums[n] = multiply_add(load_floats(in + n * step), weight, sums[n]);
@@ -51,11 +51,11 @@ inline void depthwise_outputs(const Depthwise& d, Taps rows, Taps columns, float
 
 // One output row of a 3x3 window. The nine weights stay in registers, and each input is loaded
 // once and added to every window that covers it.
-template <std::int32_t kStep>
+template <size_t kStep>
 inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noexcept {
   static constexpr float kZeros[kLanes] = {};
   const size_t channels = d.channels;
-  const auto width = static_cast<std::uint32_t>(d.x.in);
+  const size_t width = d.x.in;
   const F32 low = splat(d.finish.low);
   const F32 high = splat(d.finish.high);
   for (size_t c = 0; c < channels; c += kLanes) {
@@ -63,10 +63,9 @@ inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noe
     const float* in[3];
     size_t step[3];
 #pragma GCC unroll 3
-    for (std::int32_t i = 0; i < 3; ++i) {
+    for (size_t i = 0; i < 3; ++i) {
       const bool inside = rows.first <= i && i < rows.end;
-      in[i] =
-          inside ? d.in + size_t(rows.origin + i * d.y.dilation) * width * channels + c : kZeros;
+      in[i] = inside ? d.in + (rows.origin + i * d.y.dilation) * width * channels + c : kZeros;
       step[i] = inside ? channels : 0;
 #pragma GCC unroll 3
       for (size_t j = 0; j < 3; ++j) w[i][j] = load_floats(d.kernel + (3 * i + j) * channels + c);
@@ -74,7 +73,7 @@ inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noe
     const F32 scale = d.finish.scale != nullptr ? load_floats(d.finish.scale + c) : splat(1);
     const F32 shift = d.finish.shift != nullptr ? load_floats(d.finish.shift + c) : F32{};
     F32 column[3];
-    auto x = static_cast<std::uint32_t>(-d.x.before);  // Wraps round, to beyond the width.
+    size_t x = 0 - d.x.before;  // Wraps round, to beyond the width.
     const auto next_column = [&]() __attribute__((always_inline)) {
       if (x < width) {
 #pragma GCC unroll 3
@@ -97,7 +96,7 @@ inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noe
       following = add(0, F32{});
     }
     float* out = out_row + c;
-    for (std::int32_t left = d.x.out; left != 0; --left, out += channels) {
+    for (size_t left = d.x.out; left != 0; --left, out += channels) {
       if constexpr (kStep == 2) {
         next_column();
         sum = add(1, sum);
@@ -129,14 +128,14 @@ inline bool run_depthwise_conv(const Call& call) noexcept {
       finish_of(call, scratch)};
   const bool is_3x3 = kHasVectors && d.y.size == 3 && d.x.size == 3 && d.x.dilation == 1 &&
                       d.x.stride <= 2 && !has(call, kResidual);
-  for (std::int32_t y = 0; y < d.y.out; ++y) {
+  for (size_t y = 0; y < d.y.out; ++y) {
     const Taps rows = taps_at(d.y, y);
-    float* out = call.out + size_t(y) * d.x.out * d.channels;
+    float* out = call.out + y * d.x.out * d.channels;
     if (is_3x3) {
       d.x.stride == 1 ? depthwise_row_3x3<1>(d, rows, out) : depthwise_row_3x3<2>(d, rows, out);
       continue;
     }
-    for (std::int32_t x = 0; x < d.x.out;) {
+    for (size_t x = 0; x < d.x.out;) {
       const Taps columns = taps_at(d.x, x);
       if (kHasVectors && x + 4 <= d.x.out && columns.first == 0 &&
           taps_at(d.x, x + 3).end == d.x.size) {

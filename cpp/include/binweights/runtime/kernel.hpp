@@ -58,6 +58,11 @@ inline const float* input(const Call& call, size_t slot = 0) noexcept {
   return static_cast<const float*>(call.operands[slot].data);
 }
 
+// For a parameter that has been checked not to be negative.
+inline size_t size_parameter(const Call& call, size_t number) noexcept {
+  return static_cast<size_t>(call.parameters[number]);
+}
+
 inline float real_parameter(const Call& call, size_t number) noexcept {
   return simd::bit_cast<float>(call.parameters[number]);
 }
@@ -95,10 +100,10 @@ inline void widen(const Operand& from, size_t first, size_t count, float* out) n
   for (size_t done = 0; count != 0; first += done, out += done, count -= done) {
     const size_t scale = first / from.scale_run % from.scale_count;
     if (from.scale_run == 1) {
-      done = smaller(count, from.scale_count - scale);
+      done = smaller<size_t>(count, from.scale_count - scale);
       floats::widen_scaled<std::int8_t, 1>(bytes + first, from.scales + scale, done, out);
     } else {
-      done = smaller(count, from.scale_run - first % from.scale_run);
+      done = smaller<size_t>(count, from.scale_run - first % from.scale_run);
       floats::widen_scaled<std::int8_t, 0>(bytes + first, from.scales + scale, done, out);
     }
   }

@@ -24,8 +24,8 @@ inline bool run_constant(const Call& call) noexcept {
 inline Error check_reshape(const Call& call, Needs& needs) noexcept {
   if (!within(call.parameters[0], 0, kMaxAxes)) return Error::kBadGraph;
   if (call.parameters[0] == 0) return Error::kOk;
-  needs.rank = call.parameters[0];
-  std::uint32_t rest = call.operands[0].dims.count;
+  needs.rank = static_cast<std::uint32_t>(call.parameters[0]);
+  auto rest = static_cast<std::int32_t>(call.operands[0].dims.count);
   std::int64_t* open = nullptr;
   for (size_t axis = 0; axis < kMaxAxes; ++axis) {
     const size_t place = axis + needs.rank;
@@ -49,7 +49,7 @@ inline Error check_concatenate(const Call& call, Needs& needs) noexcept {
   for (size_t slot = 1; slot < kInputSlots && has(call, slot); ++slot) {
     for (size_t axis = 0; axis < kMaxAxes; ++axis) {
       const std::uint32_t length = call.operands[slot].dims.n[axis];
-      if (axis == size_t(call.parameters[0])) {
+      if (axis == size_parameter(call, 0)) {
         needs.n[axis] += length;
       } else if (needs.n[axis] != length) {
         return Error::kBadInputShape;
@@ -112,10 +112,12 @@ inline bool run_rearrange(const Call& call) noexcept {
     const auto length = static_cast<std::int32_t>(dims.n[p[kSource]]);
     first[axis] = larger<std::int32_t>(p[kLeading], 0);
     end[axis] = smaller(p[kLeading] + length, static_cast<std::int32_t>(call.dims.n[axis]));
-    filled *= larger<std::int32_t>(end[axis] - first[axis], 0);
+    filled *= size_t(larger<std::int32_t>(end[axis] - first[axis], 0));
     if (filled == 0) break;
     step[axis] = 1;
-    for (size_t later = p[kSource] + 1; later < kMaxAxes; ++later) step[axis] *= dims.n[later];
+    for (size_t later = size_t(p[kSource]) + 1; later < kMaxAxes; ++later) {
+      step[axis] *= std::ptrdiff_t(dims.n[later]);
+    }
     const std::int32_t skipped = first[axis] - p[kLeading];
     const bool flips = (call.parameters[kFlips] >> axis & 1) != 0;
     corner += (flips ? length - 1 - skipped : skipped) * step[axis];
@@ -123,14 +125,15 @@ inline bool run_rearrange(const Call& call) noexcept {
   }
   if (filled != call.dims.count) clear(call.out, call.dims.count);
   if (filled == 0) return true;
-  const size_t length = end[3] - first[3];
+  const auto length = size_t(end[3] - first[3]);
   const std::uint32_t* n = call.dims.n;
   for (std::int32_t i = first[0]; i < end[0]; ++i) {
     for (std::int32_t j = first[1]; j < end[1]; ++j) {
       for (std::int32_t k = first[2]; k < end[2]; ++k) {
         const float* in = corner + ((i - first[0]) * step[0] + (j - first[1]) * step[1] +
                                     (k - first[2]) * step[2]);
-        float* out = call.out + ((size_t(i) * n[1] + j) * n[2] + k) * n[3] + first[3];
+        float* out =
+            call.out + ((size_t(i) * n[1] + size_t(j)) * n[2] + size_t(k)) * n[3] + first[3];
         if (step[3] == 1) {
           generate(out, length, [=](size_t c) { return load_floats(in + c); });
         } else {

@@ -16,7 +16,7 @@ inline bool run_batch_norm(const Call& call) noexcept {
 // Parameter 0 is the number of trailing axes that are normalised together.
 inline size_t layer_norm_length(const Call& call) noexcept {
   size_t length = 1;
-  for (size_t axis = kMaxAxes - call.parameters[0]; axis < kMaxAxes; ++axis) {
+  for (size_t axis = kMaxAxes - size_parameter(call, 0); axis < kMaxAxes; ++axis) {
     length *= call.operands[0].dims.n[axis];
   }
   return length;
@@ -54,13 +54,13 @@ inline bool run_layer_norm(const Call& call) noexcept {
 // The parameters are the window's size, and bias, alpha and beta.
 inline Error check_lrn(const Call& call, Needs& needs) noexcept {
   if (!within(call.parameters[0], 1, 1 << 14)) return Error::kBadGraph;
-  needs.scratch = needs.n[3] + call.parameters[0];
+  needs.scratch = call.operands[0].dims.n[3] + size_parameter(call, 0);
   return Error::kOk;
 }
 
 inline bool run_lrn(const Call& call) noexcept {
   const size_t channels = call.dims.n[3];
-  const size_t size = call.parameters[0];
+  const size_t size = size_parameter(call, 0);
   float* squares = call.scratch;  // With zeros on both sides.
   clear(squares, channels + size);
   for (size_t row = 0; row < call.dims.count; row += channels) {

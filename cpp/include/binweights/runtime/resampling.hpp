@@ -10,7 +10,7 @@ enum PoolParameter : std::uint8_t { kAverage = 11, kGlobal };
 
 inline Sweep pool_sweep(const Call& call, size_t axis) noexcept {
   if (call.parameters[kGlobal] == 0) return sweep_of(call, axis);
-  const auto in = static_cast<std::int32_t>(call.operands[0].dims.n[1 + axis]);
+  const size_t in = call.operands[0].dims.n[1 + axis];
   return {in, 1, in, 1, 1, in, 0};
 }
 
@@ -33,14 +33,14 @@ inline bool run_pool(const Call& call) noexcept {
   const size_t pitch = across.in * channels;
   const bool average = call.parameters[kAverage] != 0;
   float* out = call.out;
-  for (std::int32_t y = 0; y < down.out; ++y) {
-    const std::int32_t top = larger<std::int32_t>(y * down.stride - down.before, 0);
-    const size_t height = smaller(y * down.stride - down.before + down.size, down.in) - top;
-    for (std::int32_t x = 0; x < across.out; ++x, out += channels) {
-      const std::int32_t origin = x * across.stride - across.before;
-      const std::int32_t left = larger<std::int32_t>(origin, 0);
-      const size_t width = smaller(origin + across.size, across.in) - left;
-      const float* corner = input(call) + top * pitch + left * channels;
+  for (size_t y = 0; y < down.out; ++y) {
+    const Taps rows = taps_at(down, y);
+    const size_t height = rows.end - rows.first;
+    for (size_t x = 0; x < across.out; ++x, out += channels) {
+      const Taps columns = taps_at(across, x);
+      const size_t width = columns.end - columns.first;
+      const float* corner = input(call) + (rows.origin + rows.first) * pitch +
+                            (columns.origin + columns.first) * channels;
       generate(out, channels, [=](size_t c) {
         F32 result = average ? F32{} : splat(-kInfinity);
         for (size_t i = 0; i < height; ++i) {
@@ -89,9 +89,9 @@ inline Between between(size_t position, size_t factor, size_t length) noexcept {
 
 inline bool run_upsample(const Call& call) noexcept {
   const Dims& in = call.operands[0].dims;
-  const size_t tall = call.parameters[0];
-  const size_t wide = call.parameters[1];
-  const size_t deep = call.parameters[2];
+  const size_t tall = size_parameter(call, 0);
+  const size_t wide = size_parameter(call, 1);
+  const size_t deep = size_parameter(call, 2);
   const size_t channels = call.dims.n[3];
   const auto at = [&](size_t y, size_t x) { return input(call) + (y * in.n[2] + x) * in.n[3]; };
   float* out = call.out;

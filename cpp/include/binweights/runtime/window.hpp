@@ -28,50 +28,53 @@ inline bool is_image(const Dims& dims) noexcept { return dims.rank == 2 || dims.
 
 // A window's movement along one axis.
 struct Sweep {
-  std::int32_t in, out;  // Lengths. `out` is 0 if the window does not fit.
-  std::int32_t size, stride, dilation;
-  std::int32_t extent;  // The size, with the gaps of dilation.
-  std::int32_t before;
+  size_t in, out;  // Lengths. `out` is 0 if the window does not fit.
+  size_t size, stride, dilation;
+  size_t extent;  // The size, with the gaps of dilation.
+  size_t before;
 };
-
-inline Sweep sweep_of(const Call& call, size_t axis) noexcept {
-  const std::int32_t* p = call.parameters + axis;
-  const auto in = static_cast<std::int32_t>(call.operands[0].dims.n[1 + axis]);
-  Sweep s = {in, 0, p[kSize], p[kStride], p[kDilation], 0, p[kBefore]};
-  s.extent = (s.size - 1) * s.dilation + 1;
-  if (call.parameters[kSame] != 0) {  // An odd cell of padding goes after, as in TensorFlow.
-    s.out = (in + s.stride - 1) / s.stride;
-    s.before = larger<std::int32_t>((s.out - 1) * s.stride + s.extent - in, 0) / 2;
-  } else if (const std::int32_t slack = in + s.before + p[kAfter] - s.extent; slack >= 0) {
-    s.out = slack / s.stride + 1;
-  }
-  return s;
-}
 
 // The cells that `outputs` consecutive windows cover.
 inline size_t span_of(const Sweep& s, size_t outputs) noexcept {
   return (outputs - 1) * s.stride + s.extent;
 }
 
+inline Sweep sweep_of(const Call& call, size_t axis) noexcept {
+  const auto get = [&](size_t number) { return size_parameter(call, number + axis); };
+  const size_t in = call.operands[0].dims.n[1 + axis];
+  Sweep s = {in, 0, get(kSize), get(kStride), get(kDilation), 0, get(kBefore)};
+  s.extent = (s.size - 1) * s.dilation + 1;
+  if (call.parameters[kSame] != 0) {  // An odd cell of padding goes after, as in TensorFlow.
+    s.out = (in + s.stride - 1) / s.stride;
+    s.before = (larger(span_of(s, s.out), in) - in) / 2;
+  } else if (const size_t length = s.before + in + get(kAfter); length >= s.extent) {
+    s.out = (length - s.extent) / s.stride + 1;
+  }
+  return s;
+}
+
 // Checks the window, and sets the output's height and width.
 inline Error check_window(const Call& call, Needs& needs) noexcept {
   if (!is_window(call)) return Error::kBadGraph;
-  needs.n[1] = sweep_of(call, 0).out;
-  needs.n[2] = sweep_of(call, 1).out;
+  needs.n[1] = static_cast<std::int64_t>(sweep_of(call, 0).out);
+  needs.n[2] = static_cast<std::int64_t>(sweep_of(call, 1).out);
   const bool fits = is_image(call.operands[0].dims) && needs.n[1] != 0 && needs.n[2] != 0;
   return fits ? Error::kOk : Error::kBadInputShape;
 }
 
-// The taps [first, end) of one window that fall inside the input. Tap 0 would be at `origin`.
+// The taps [first, end) of one window that fall inside the input, perhaps none.
 struct Taps {
-  std::int32_t origin, first, end;
+  size_t origin;  // Where tap 0 would be. Within the leading padding, this has wrapped round.
+  size_t first, end;
 };
 
-inline Taps taps_at(const Sweep& s, std::int32_t position) noexcept {
-  Taps taps = {position * s.stride - s.before, 0, s.size};
-  if (taps.origin < 0) taps.first = (s.dilation - 1 - taps.origin) / s.dilation;
-  if (taps.origin + s.extent > s.in) taps.end = (s.in - taps.origin + s.dilation - 1) / s.dilation;
-  return taps;
+inline Taps taps_at(const Sweep& s, size_t position) noexcept {
+  const size_t start = position * s.stride;  // Counted from the start of the padding.
+  const auto taps_before = [&](size_t cell) {
+    if (cell <= start) return size_t{0};
+    return s.dilation == 1 ? cell - start : (cell - start + s.dilation - 1) / s.dilation;
+  };
+  return {start - s.before, taps_before(s.before), smaller(taps_before(s.before + s.in), s.size)};
 }
 
 }  // namespace BINWEIGHTS_ISA

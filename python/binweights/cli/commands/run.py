@@ -38,11 +38,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from ...model import Model
+    from ...records.scoring import is_records, score
     from ..histograms import picture_format
 
     top = integer("top", arguments.top, 1, 1 << 30)
     form = None if arguments.plot is None else picture_format(arguments.plot)
     model = Model(arguments.model)
+    if is_records(arguments.inputs[0]):
+        for option in ("output", "layer", "plot"):
+            if getattr(arguments, option) is not None:
+                raise OptionError(f"--{option} does not apply to scoring records. Leave it out.")
+        say(str(score(model, arguments.inputs)))
+        return 0
     with closing(Inputs()) as inputs, Outputs(inputs) as outputs:
         inputs.open(arguments.model)
         heads = [inputs.open(path).head(len(_NPY)) for path in arguments.inputs]
@@ -83,10 +90,10 @@ def _array(path: str, shape: OpenShape) -> Array:
 
 def _image(model: Model, path: str, shape: OpenShape) -> Array:
     from ...images import NotAnImageError, load_image
-    from ...model import shape_text
+    from ...model import is_planar, shape_text
 
-    is_planar = len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3, None)
-    height, width, channels = (*shape[1:], shape[0]) if is_planar else (*shape, 1, 1)[:3]
+    planar = is_planar(shape)
+    height, width, channels = (*shape[1:], shape[0]) if planar else (*shape, 1, 1)[:3]
     if len(shape) not in (2, 3) or channels not in (1, 3, None):
         raise OptionError(
             f"{path}: the model takes {shape_text(shape)}, which is not an image. Give a .npy file."
@@ -96,7 +103,7 @@ def _image(model: Model, path: str, shape: OpenShape) -> Array:
     except NotAnImageError as error:
         raise OptionError(f"{error} Give an image, a .npy file or a TFRecord file.") from None
     batch = model.preprocess(image[None])
-    return batch.transpose(0, 3, 1, 2) if is_planar else batch[..., 0] if len(shape) == 2 else batch
+    return batch.transpose(0, 3, 1, 2) if planar else batch[..., 0] if len(shape) == 2 else batch
 
 
 def _saved(path: str, results: dict[str, Array]) -> bytes:
