@@ -136,3 +136,42 @@ def test_saving_an_open_file_over_itself_is_refused(rng, out):
     bw.save({"w": random_array(rng, (3,))}, out)
     with bw.open(out) as weights, pytest.raises(bw.OutputError, match="is an input"):
         bw.save(weights, out, dtype="float16")
+
+
+def test_an_open_file_is_saved_as_its_path_would_be_and_stays_open(rng, tmp_path, out):
+    path, direct = tmp_path / "in.bin", tmp_path / "direct.bin"
+    tensors = {"fc/kernel": random_array(rng, (64, 64)), "fc/bias": random_array(rng, (64,))}
+    role = {"fc/kernel": "dense_kernel", "fc/bias": "bias"}
+    bw.save(tensors, path, role=role, quantize="int8", metadata={"note": "kept"})
+    bw.convert(path, direct)
+    with bw.open(path) as weights:
+        bw.save(weights, tmp_path / "torch.safetensors", layout="torch", dtype="float32")
+        assert weights.metadata == {"note": "kept"}
+        bw.save(weights, out)
+        assert np.array_equal(weights["fc/bias"], tensors["fc/bias"])
+        with pytest.raises(bw.OptionError, match="--verbatim comes too late"):
+            bw.save(weights, out, verbatim=True)
+    assert out.read_bytes() == direct.read_bytes()
+    assert bw.load(out)["fc/kernel"].scheme == "int8"
+    with pytest.raises(bw.BinweightsError, match="closed"):
+        bw.save(weights, out)
+
+
+def test_an_opened_iterator_can_be_saved_and_opened_again(rng, out):
+    tensors = {"a": random_array(rng, (3,)), "b": random_array(rng, (2, 2))}
+    again = bw.open(bw.open(iter(tensors.items())))
+    bw.save(again, out)
+    assert_same(read_by_manifest(out), tensors)
+    assert_same(again, tensors)
+
+
+def test_a_line_break_in_a_name_or_path_cannot_forge_a_line(tmp_path):
+    forged = "a\nWrote 9 tensors"
+    report = bw.save({forged: np.ones(1)}, tmp_path / f"{forged}.bin")
+    assert len(str(report).splitlines()) == 1
+    with pytest.raises(bw.SourceError) as missing:
+        bw.open(tmp_path / forged)
+    assert len(str(missing.value).splitlines()) == 1
+    with pytest.raises(bw.OptionError) as several:
+        bw.convert(report.files[0], tmp_path / "out.bin", include=["x", "y"])
+    assert len(str(several.value).splitlines()) == 3

@@ -20,6 +20,7 @@ from .sources import Source, SourceOptions, open_source
 from .targets import Job, Target, TargetOptions, find_target
 from .targets.bin import Writer as BinWriter
 from .tensor import Skipped, Tensor
+from .text import Lines, printable
 
 # `verify --against` must open the source with these again.
 _REPLAYED = ("verbatim", "keep_training_state", "ema", "step")
@@ -62,7 +63,7 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
             source.inputs.open(path)  # Only so that it counts as an input.
         engine = Engine(source.path, Settings(threads, options.get("progress")))
         planner = Planner(recipe, source)
-        batches = map(recorded, _plan(src, source, planner, engine, target, options))
+        batches = map(recorded, _plan(source, planner, engine, target, options))
 
         def skipped() -> list[Skipped]:
             return [*source.skipped, *planner.skipped]
@@ -97,13 +98,13 @@ def save(tensors: Any, dst: StrPath, **options: Unpack[Options]) -> Report:
     `tensors` is a mapping of names to arrays, a Keras model, or an iterable of (name, array) pairs
     or of variables. An iterator is consumed one item at a time, and may reuse its buffer.
     An array is a NumPy array with any strides, a TensorFlow or Keras variable, or anything that
-    offers DLPack or `__array__`.
+    offers DLPack or `__array__`. The result of `open` is converted as its file would be.
     """
     return convert(tensors, dst, **options)
 
 
 def _plan(
-    src: Any, source: Source, planner: Planner, engine: Engine, target: Target, options: Options
+    source: Source, planner: Planner, engine: Engine, target: Target, options: Options
 ) -> Iterator[list[Tensor]]:
     """The batches to write. Unless they stream, all that can be refused is refused now."""
     is_bin = isinstance(target, BinWriter)
@@ -111,10 +112,9 @@ def _plan(
         raise OptionError(
             "--self-test needs a model with its architecture, and a .bin to store the test in."
         )
-    if isinstance(target, BinWriter):
-        given = {key: options.get(key) for key in _REPLAYED}
-        if given := {k: v for k, v in given.items() if v is not None and v is not False}:
-            target.manifest["source_options"] = given
+    replayed = {key: value for key, value in source.options.items() if key in _REPLAYED}
+    if replayed and isinstance(target, BinWriter):
+        target.manifest["source_options"] = replayed
     if source.stream is not None:
         if not (planner.needs_all or options.get("fold_batch_norm")):
             return _one_by_one(source.stream, planner)
@@ -130,12 +130,11 @@ def _plan(
 
         source.notes.append(compare(planned, options["like"], source))
     if isinstance(target, BinWriter):
-        _add_graph(src, source, planned, planner, target, options)
+        _add_graph(source, planned, planner, target, options)
     return iter([planned])
 
 
 def _add_graph(
-    src: Any,
     source: Source,
     planned: list[Tensor],
     planner: Planner,
@@ -147,14 +146,16 @@ def _add_graph(
         from .graph.storing import store_graph
 
         if missing := store_graph(source, planned, planner.final_names, target):
-            source.notes.append(f"No graph is stored: {missing}.")
+            source.notes.append(Lines(f"No graph is stored: {missing}."))
     if options.get("self_test"):
         if missing:
-            raise OptionError(f"{source.path}: --self-test needs a graph, but {missing}.")
+            raise OptionError(
+                Lines(f"{printable(source.path)}: --self-test needs a graph, but {missing}.")
+            )
         if not options.get("dry_run"):
             from .graph.proof import store_self_test
 
-            store_self_test(source, src, options.get("config"), planned, target)
+            store_self_test(source, source.given, source.options.get("config"), planned, target)
 
 
 def _one_by_one(stream: Iterator[Tensor], planner: Planner) -> Iterator[list[Tensor]]:

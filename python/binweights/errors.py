@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from .text import Lines, lines, printable
+
 
 class BinweightsError(Exception):
     """Base of every error about the user's files or options."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(lines(message))
 
 
 class SourceError(BinweightsError):
@@ -38,11 +43,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def listed(subject: str, problems: Sequence[str], most: int = 20) -> str:
+def listed(subject: str, problems: Sequence[str], most: int = 20) -> Lines:
     """One message for all the problems found in `subject`."""
     if len(problems) == 1:
-        return f"{subject}: {problems[0]}"
-    lines = [f"{subject}: {len(problems)} problems:", *problems[:most]]
-    if len(problems) > most:
-        lines.append(f"and {len(problems) - most} more.")
-    return "\n  ".join(lines)
+        return Lines(f"{printable(subject)}: {lines(problems[0])}")
+    rest = [f"and {len(problems) - most} more."] if len(problems) > most else []
+    return lines(f"{subject}: {len(problems)} problems:", *problems[:most], *rest, indent="  ")

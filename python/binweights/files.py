@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
+from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from .errors import SourceError, damaged
 
 StrPath: TypeAlias = str | os.PathLike[str]
+
+_FEW_FILES = 64
+_SPARE_FILES = 1024  # For the rest of the process.
 
 
 class File(NamedTuple):
@@ -54,7 +59,22 @@ def changed(path: str) -> SourceError:
 def unreadable(path: str, error: OSError) -> SourceError:
     if isinstance(error, FileNotFoundError):
         return SourceError(f"{path}: no such file. Check the path.")
+    if error.errno == errno.EMFILE:
+        return SourceError(f"{path}: too many files are open. Raise the limit with `ulimit -n`.")
     return SourceError(f"{path}: cannot be read: {error.strerror}. Check the path and permissions.")
+
+
+def _allow_more_files(opened: int) -> None:
+    """Every shard stays open, and a shell's usual limit of 256 or 1,024 files is only a default."""
+    if opened < _FEW_FILES:
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = opened + _SPARE_FILES if hard < 0 else min(opened + _SPARE_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):  # The open that fails will say so.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
@@ -66,6 +86,12 @@ class Inputs:
 
     def __init__(self) -> None:
         self._opened: list[tuple[File, os.stat_result]] = []
+        self._borrowed = 0  # This many of the first are another job's to close.
+
+    def borrow(self, other: Inputs) -> None:
+        """Count the files of `other` among these. It must stay open for as long."""
+        self._opened[:0] = other._opened
+        self._borrowed += len(other._opened)
 
     @property
     def paths(self) -> list[str]:
@@ -73,7 +99,10 @@ class Inputs:
 
     def open(self, path: StrPath) -> File:
         path = os.fspath(path)
+        if "\0" in path:
+            raise SourceError(f"{path}: a path cannot hold a NUL. Check the path.")
         try:
+            _allow_more_files(len(self._opened))
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block the open.
         except OSError as error:
             raise unreadable(path, error) from None
@@ -109,5 +138,6 @@ class Inputs:
                 raise changed(file.path)
 
     def close(self) -> None:
-        while self._opened:
-            os.close(self._opened.pop()[0].fd)
+        own, self._opened = self._opened[self._borrowed :], []
+        for file, _ in own:
+            os.close(file.fd)

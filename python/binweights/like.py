@@ -7,7 +7,7 @@ from typing import Any
 from .errors import OptionError
 from .sources import Source, open_source
 from .tensor import Shape, Tensor
-from .text import count
+from .text import count, lines
 from .wording import columns
 
 # PyTorch makes this counter itself when a state dict lacks it, and inference never reads it.
@@ -39,14 +39,15 @@ def compare(planned: Sequence[Tensor], like: Any, source: Source) -> str:
     ]
     table = columns([("", "converted", title), *rows], _MOST_ROWS)
     if not (extra or missing or misshapen):
-        return f"Every name and shape matches {title}:\n{table}"
+        return lines(f"Every name and shape matches {title}:", table)
     faults = (
         (missing, "missing"),
         (extra, "that it does not have"),
         (misshapen, "of another shape"),
     )
     found = ", ".join(f"{count(len(names), 'tensor')} {what}" for names, what in faults if names)
-    raise OptionError(
+    problem = (
         f"{source.path}: the result would not fit {title}: {found}. Rename with --map, "
-        f"drop with --exclude, and reorder axes with --layout or --transpose.\n{table}"
+        f"drop with --exclude, and reorder axes with --layout or --transpose."
     )
+    raise OptionError(lines(problem, table))

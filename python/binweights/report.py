@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .engine import Loss
 from .tensor import Shape, Skipped
-from .text import count, human_size
+from .text import count, human_size, lines
 from .wording import columns, some
 
 _MOST_LOSSES = 50  # In the summary. The report has all.
@@ -41,7 +41,7 @@ class Report(NamedTuple):
         return sum(tensor.nbytes for tensor in self.tensors)
 
     def __str__(self) -> str:
-        return "\n".join([*self._outcome(), *self._omissions(), *self._losses(), *self.notes])
+        return lines(*self._outcome(), *self._omissions(), *self._losses(), *self.notes)
 
     def __repr__(self) -> str:
         return f"<Report: {self}>"

@@ -15,6 +15,17 @@ def human_size(nbytes: float) -> str:
     return f"{nbytes / 1000:,.1f} TB"
 
 
+class Lines(str):
+    """Text whose line breaks are our own. Whatever it quotes has been made printable."""
+
+    __slots__ = ()
+
+
+def lines(*parts: str, indent: str = "") -> Lines:
+    """Each part on a line of its own, so that no name or path in one can pass for another."""
+    return Lines(f"\n{indent}".join(p if isinstance(p, Lines) else printable(p) for p in parts))
+
+
 def printable(text: str) -> str:
     """One line, with everything that a terminal would act on spelt as an escape."""
     if text.isprintable():

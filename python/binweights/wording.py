@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .text import printable
+from .text import Lines, printable
 
 _WIDEST_COLUMN = 72
 
@@ -15,11 +15,11 @@ def some(names: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def columns(rows: Sequence[Sequence[str]], most: int | None = None) -> str:
+def columns(rows: Sequence[Sequence[str]], most: int | None = None) -> Lines:
     """An indented table of a heading and up to `most` rows."""
     shown = [list(map(printable, row)) for row in rows[: most and most + 1]]
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*shown, strict=True)]
     lines = [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in shown]
     if len(shown) < len(rows):
         lines.append(f"  and {len(rows) - len(shown):,} more")
-    return "\n".join(lines)
+    return Lines("\n".join(lines))

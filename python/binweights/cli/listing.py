@@ -51,7 +51,7 @@ class Listing(NamedTuple):
 
     def lines(self, fold: bool) -> Iterator[str]:
         source = self.source
-        yield f"{printable(source.path)}: {source.format}"
+        yield printable(f"{source.path}: {source.format}")
         if source.checkpoints:
             yield from self._checkpoints(fold)
         yield from map(printable, source.notes)

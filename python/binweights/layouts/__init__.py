@@ -13,6 +13,7 @@ from ..dtypes import FLOATS
 from ..renaming import Placed
 from ..roles import GATES, ROLES, SPATIAL
 from ..tensor import Shape, Tensor
+from ..text import lines
 from ..wording import columns, some
 from . import flatten, settings
 from .questions import Questions
@@ -237,7 +238,7 @@ def _inferred_roles(
         if tensor.role and tensor.name in request.wanted and tensor.name not in request.recast:
             roles.setdefault(tensor.role, []).append(tensor.name)
     rows = [(role, some(names, 6)) for role, names in roles.items()]
-    return [f"Roles, with no architecture to confirm them:\n{columns(rows)}"] if rows else []
+    return [lines("Roles, with no architecture to confirm them:", columns(rows))] if rows else []
 
 
 def _output_channels(

@@ -4,6 +4,7 @@ import shlex
 
 from ..sources.tf_roles import is_recurrent, with_roles
 from ..tensor import Shape, Tensor
+from ..text import lines
 
 _MOST_OPTIONS = 500
 _BY_RANK = {1: "bias", 2: "dense_kernel", 3: "conv_kernel", 4: "conv_kernel", 5: "conv_kernel"}
@@ -47,7 +48,7 @@ class Questions:
             rest = len(options) - _MOST_OPTIONS
             more = [f"and {rest:,} more; a glob can name many."] if rest > 0 else []
             if options:
-                found.append("\n    ".join([question, *options[:_MOST_OPTIONS], *more]))
+                found.append(lines(question, *options[:_MOST_OPTIONS], *more, indent="    "))
         return found
 
     def _add(

@@ -17,10 +17,22 @@ _KERAS_READERS = ("hdf5", "keras_archive", "keras_sharded")
 
 
 def open_source(src: Any, options: SourceOptions) -> Source:
-    """Describe a file, a folder, a checkpoint prefix or arrays in memory."""
+    """Describe a file, a folder, a checkpoint prefix, arrays in memory or open Weights."""
+    from ..weights import Weights
+
     _check_options(options)
+    # A subclass may give other values than its source holds.
+    source = _borrow(src.source, options) if type(src) is Weights else _read(src, options)
+    if options.get("keep_training_state"):
+        source.options["keep_training_state"] = True
+        source.tensors = [t._replace(state=None) if t.state else t for t in source.tensors]
+    return source
+
+
+def _read(src: Any, options: SourceOptions) -> Source:
     is_path = isinstance(src, str | bytes | os.PathLike)
     source = Source(os.fsdecode(src) if is_path else "arrays in memory")
+    source.given, source.options = src, _chosen(options)
     source.threads = cast(int | None, options.get("threads")) or 0  # One of convert's options.
     try:
         if is_path:
@@ -32,12 +44,26 @@ def open_source(src: Any, options: SourceOptions) -> Source:
             reader = "memory"
             memory.read(source, src, options)
         _check_options_were_used(source, reader, options)
-        if options.get("keep_training_state"):
-            source.tensors = [t._replace(state=None) if t.state else t for t in source.tensors]
     except BaseException:
         source.close()
         raise
     return source
+
+
+def _borrow(source: Source, options: SourceOptions) -> Source:
+    for option, value in _chosen(options).items():
+        if option != "keep_training_state" and value != source.options.get(option):
+            raise OptionError(
+                f"{source.path}: this is already open, so {check.flag(option)} comes too late. "
+                "Give it to binweights.open."
+            )
+    return source.lend()
+
+
+def _chosen(options: SourceOptions) -> SourceOptions:
+    """Those of a job's options that concern its source, and are not the default."""
+    values = ((key, options.get(key)) for key in SourceOptions.__annotations__)
+    return cast(SourceOptions, {k: v for k, v in values if v is not None and v is not False})
 
 
 def _check_options(options: SourceOptions) -> None:

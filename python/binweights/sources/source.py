@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from .._core import MAX_RANK
 from ..dtypes import size_of
-from ..errors import SourceError, damaged
+from ..errors import BinweightsError, SourceError, damaged
 from ..files import Inputs, StrPath
 from ..names import natural_key
 from ..spool import Spool
@@ -39,6 +39,8 @@ class Source:
         self.closed = False
         self.cleanup = ExitStack()  # For whatever else must live as long as the descriptions.
         self.path = os.fspath(path)  # Names the source in messages.
+        self.given: Any = path  # What it was opened from, which may be a model in memory.
+        self.options: SourceOptions = {}  # What it was opened with.
         self.format = ""
         self.threads = 0  # The most that a reader may use. 0 leaves it the choice.
         self.tensors: list[Tensor] = []  # In the order to write them.
@@ -55,6 +57,19 @@ class Source:
         self.hdf5_order: list[str] | None = None  # Plain HDF5 datasets, as h5py iterates them.
         self.inputs = self.cleanup.enter_context(closing(Inputs()))
         self.spool = self.cleanup.enter_context(closing(Spool()))
+
+    def lend(self) -> Source:
+        """The same descriptions, for a job to change and close while this source stays open."""
+        if self.closed:
+            raise BinweightsError(f"{self.path}: closed. Use it inside the `with` block.")
+        lent = Source(self.path)
+        for name, value in vars(self).items():
+            if name not in ("cleanup", "inputs", "spool", "stream"):
+                is_own = name != "given" and isinstance(value, list | dict)
+                setattr(lent, name, value.copy() if is_own else value)
+        lent.inputs.borrow(self.inputs)
+        lent.cleanup.callback(lambda: self)  # Or it would close with its last other reference.
+        return lent
 
     def add(self, tensor: Tensor) -> None:
         self.check_count(len(self.tensors) + len(self.skipped) + 1)
