@@ -249,11 +249,33 @@ def test_a_chunk_must_inflate_to_its_size(path, size, chunk_route):
         read(path)
 
 
+@pytest.mark.parametrize("size", [0, 3])
+@pytest.mark.parametrize("compression", [None, "lzf"])
+def test_a_chunk_too_short_for_its_checksum(path, size, compression):
+    write_h5(path, {"w": np.arange(9.0)}, chunks=(9,), fletcher32=True, compression=compression)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"TREE\1") + 24] = size
+    path.write_bytes(data)
+    with pytest.raises(bw.BinweightsError, match="a chunk of 'w' has the wrong size"):
+        read(path)
+
+
+def test_a_damaged_heap_of_strings_is_refused(path):
+    with h5py.File(path, "w") as file:
+        file.attrs["layer_names"] = ["first", "second"]
+    data = bytearray(path.read_bytes())
+    start = data.index(b"GCOL") + 16
+    data[start : start + 16] = bytes(16)  # Free space of no size, which HDF5 never gets past.
+    path.write_bytes(data)
+    with pytest.raises(bw.BinweightsError, match="heap of strings"):
+        read(path)
+
+
 def test_a_small_file_cannot_claim_to_be_huge(path):
     with h5py.File(path, "w") as file:
         for i in range(3):
             file.create_dataset(f"w{i}", (1 << 29,), "f4", chunks=(1 << 10,))
-    with pytest.raises(bw.BinweightsError, match="'w2'.* expand past the limit of 4 GiB"):
+    with pytest.raises(bw.BinweightsError, match=r"'w2'.* expand past the limit of 4 GiB"):
         bw.open(path)
 
 

@@ -41,6 +41,7 @@ def write_hdf5(path, rng, libver):
         values = random_array(rng, (5, 5), "int16")
         file.create_dataset("plain", data=values, chunks=(2, 3))
         file.create_dataset("packed", data=values, chunks=(2, 3), compression=1, shuffle=True)
+        file.create_dataset("lzf", data=values, compression="lzf", fletcher32=True)
         file.create_dataset("checked", data=values, chunks=(5, 5), fletcher32=True)
 
 

@@ -58,7 +58,7 @@ class Datasets:
         whole = partial(stored, name, dtype, shape, big_endian=element.big_endian)
         origin, ones = (0,) * len(shape), (1,) * len(shape)
         layout, size = plist.get_layout(), dataset.get_storage_size()
-        if size == 0:
+        if size == 0 and (layout != h5d.CHUNKED or dataset.get_num_chunks() == 0):
             hdf5.unwritten.append(name)
             return whole(read(origin, ones).tobytes(), 0, origin).views
         chunk = ones
@@ -77,6 +77,7 @@ class Datasets:
                 chunks = Chunks(hdf5, name, dtype, element.big_endian, shape, chunk, filters)
                 return chunks.views(dataset, lambda start: read(start, ones).tobytes())
             hdf5.expansion.claim(prod(chunk) * ITEM_SIZE[dtype], repr(name))
+            check_readable(hdf5.file.path, name, dataset)
         elif size != prod(shape) * dataset.get_type().get_size():
             raise damaged(hdf5.file.path, f"the data of {name!r} does not fit {list(shape)}")
         elif layout == h5d.COMPACT:
@@ -101,6 +102,18 @@ class Datasets:
 def lies_elsewhere(plist: Any) -> bool:
     """Whether reading a dataset with these creation properties would open other files."""
     return bool(plist.get_layout() == h5d.VIRTUAL or plist.get_external_count())
+
+
+def check_readable(path: str, name: str, dataset: h5d.DatasetID) -> None:
+    """The library crashes on a chunk that is too short to hold its own checksum."""
+    plist = dataset.get_create_plist()
+    checked = plist.get_filter_by_id(h5z.FILTER_FLETCHER32) is not None
+    if (
+        checked
+        and hasattr(dataset, "chunk_iter")
+        and dataset.chunk_iter(lambda c: c.size <= 4 or None)
+    ):
+        raise damaged(path, f"a chunk of {name!r} has the wrong size")
 
 
 def _element(stored_type: h5t.TypeID) -> _Element | str:

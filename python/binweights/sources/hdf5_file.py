@@ -14,6 +14,7 @@ from h5py import h5, h5g, h5l, h5p
 from ..errors import damaged
 from ..files import File
 from .expansion import Expansion
+from .hdf5_heap import HEAP_SIGNATURE, check_heap
 from .source import Source
 
 Link: TypeAlias = tuple[bytes, int | None]  # A name, and the address that a hard link leads to.
@@ -94,7 +95,7 @@ class _Window(io.RawIOBase):
     """A file from `start` on, as h5py wants it."""
 
     def __init__(self, file: File, start: int) -> None:
-        self._fd = file.fd
+        self._file = file
         self._start = start
         self._size = file.size - start
         self._position = 0
@@ -108,6 +109,8 @@ class _Window(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         room = memoryview(buffer)[: max(self._size - self._position, 0)]
-        count = os.preadv(self._fd, [room], self._start + self._position)
+        count = os.preadv(self._file.fd, [room], self._start + self._position)
+        if bytes(room[: len(HEAP_SIGNATURE)]) == HEAP_SIGNATURE:
+            check_heap(self._file, self._start + self._position)
         self._position += count
         return count

@@ -16,7 +16,7 @@ from ..engine import Engine
 from ..errors import damaged
 from ..files import File
 from ..tensor import Skipped, Tensor
-from .hdf5_datasets import Datasets, lies_elsewhere
+from .hdf5_datasets import Datasets, check_readable, lies_elsewhere
 from .hdf5_file import Hdf5File, explaining, links_of
 from .matlab import Tree, Value, decode_name
 from .source import Source, SourceOptions
@@ -70,19 +70,22 @@ class _Walker:
         if is_group:
             return self._struct(name, item, depth)
         count = self._tree.source.check_shape(name, item.shape)
-        return self._tree.cell(name, count, depth, partial(self._next, self._items(item), depth))
+        return self._tree.cell(
+            name, count, depth, partial(self._next, self._items(name, item), depth)
+        )
 
     def _next(self, items: Iterator[Any], depth: int, name: str) -> Value:
         return self.value(name, next(items), depth + 1)
 
-    def _items(self, references: h5d.DatasetID) -> Iterator[Any]:
+    def _items(self, name: str, references: h5d.DatasetID) -> Iterator[Any]:
         """In row-major order, which with the shape reversed is MATLAB's own."""
         if lies_elsewhere(references.get_create_plist()):
-            raise damaged(self._hdf5.file.path, "a cell is stored in another file")
+            raise damaged(self._hdf5.file.path, f"{name!r} is stored in another file")
+        check_readable(self._hdf5.file.path, name, references)
         for reference in h5py.Dataset(references)[...].flat:
             item = h5r.dereference(reference, self._hdf5.root.id)
             if item is None:
-                raise damaged(self._hdf5.file.path, "a cell refers to nothing")
+                raise damaged(self._hdf5.file.path, f"an element of {name!r} refers to nothing")
             yield item
 
     def _struct(self, name: str, group: h5g.GroupID, depth: int) -> Value:
@@ -95,7 +98,11 @@ class _Walker:
             if not all(_is_column(item) and item.shape == columns[0].shape for item in columns):
                 raise damaged(self._hdf5.file.path, f"the fields of {name!r} differ in length")
             count = prod(columns[0].shape)
-            items = (item for row in zip(*map(self._items, columns), strict=True) for item in row)
+            items = (
+                item
+                for row in zip(*map(partial(self._items, name), columns), strict=True)
+                for item in row
+            )
         return self._tree.struct(name, count, fields, depth, partial(self._next, items, depth))
 
     def _array(self, name: str, kind: str, dataset: h5d.DatasetID) -> Value:

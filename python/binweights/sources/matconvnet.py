@@ -10,9 +10,10 @@ from ..roles import axes_of
 from ..steps import reshape
 from ..tensor import Shape, Skipped, Tensor
 from .matconvnet_graph import RULES, Node, architecture_of, in_order
-from .matconvnet_values import Names, Reader, at, elements, text_of, texts_of
+from .matconvnet_values import Reader, at, elements, text_of, texts_of
 from .matlab import Struct, Value, leaves
 from .source import Source
+from .unique import Names
 
 _DAG_TYPES = {"dagnn.ConvTranspose": "convt", "dagnn.Pooling": "pool", "dagnn.BatchNorm": "bnorm"}
 _DAG_TYPES |= {
@@ -93,11 +94,11 @@ class _Model:
         self._reader = Reader(Engine(source.path))
         self._rest = {tensor.source_name: tensor for tensor in source.tensors}
         self._weights: dict[str, Tensor] = {}  # By source name, in model order.
-        self._names = Names(self._rest)
+        self._names = Names("_", self._rest)
 
     def add_network(self, net: Struct, prefix: str, alone: bool) -> None:
         layers = [layer for layer in elements(net["layers"]) if isinstance(layer, dict)]
-        names = Names(())
+        names = Names("_")
         nodes = self._dag(net, layers, names) if "params" in net else self._chain(layers, names)
         ordered = in_order(nodes)
         nodes = [self._with_weights(node, prefix) for node in ordered or nodes]

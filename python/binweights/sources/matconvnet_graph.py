@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 from ..architecture import KINDS, LINEAR, Activation, Architecture, Layer, Port
 from ..shapes import infer_shapes
 from ..tensor import Shape, Tensor
-from .matconvnet_values import Names, Reader, text_of, texts_of
+from .matconvnet_values import Reader, text_of, texts_of
 from .matlab import Struct, Value
+from .unique import Names
 
 _Described: TypeAlias = tuple[str, dict[str, Any]]  # A kind, and its settings.
 _MAX_LENGTH = 1 << 24

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..engine import Engine
@@ -42,18 +41,3 @@ class Reader(NamedTuple):
         if not isinstance(value, Tensor) or value.size > _MAX_SETTING or "complex" in value.dtype:
             return ()
         return tuple(map(float, self.engine.read(value).ravel("F").tolist()))
-
-
-class Names:
-    """Hands out names that differ from each other and from those `taken`."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._uses = dict.fromkeys(taken, 1)
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}_{self._uses[wanted]}"
-        self._uses[name] = 1
-        return name
