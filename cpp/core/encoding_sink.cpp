@@ -45,7 +45,8 @@ class EncodingSink::Encoder : public Lane {
         flush();
         tensor_ = tensor;
         first_ = first + done;
-        data_ = buffer_.at_least(sink_.run_bytes_ + 2 * kMostValues + os::kPageSize) +
+        data_ = buffer_.at_least(sink_.run_bytes_ + bytes_of(DType::kInt16, kMostValues) +
+                                 os::kPageSize) +
                 sink_.next_.page_offset(tensor, first_);
       }
       encode(dtype, reinterpret_cast<const float*>(run) + done, n);

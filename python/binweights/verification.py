@@ -167,7 +167,7 @@ def _replay(
 
     problems = []
     pairs: list[tuple[Tensor, Tensor, _core._Entry]] = []
-    replay = _replayer(source, entries)
+    replay = _replayer(source)
     for tensor, entry, stored_entry in zip(packed, entries, index.entries, strict=False):
         try:
             again = replay(entry)._replace(name=tensor.name)
@@ -198,17 +198,13 @@ def _replay(
     ]
 
 
-def _replayer(source: Source, entries: list[dict[str, Any]]) -> Callable[[dict[str, Any]], Tensor]:
-    from .quantization import REPLAYS
+def _replayer(source: Source) -> Callable[[dict[str, Any]], Tensor]:
+    from . import folding, quantization
     from .steps import Replayer
     from .weights import by_name
 
-    by_name(source)
-    if any("'fold_batch_norm'" in repr(entry.get("steps")) for entry in entries):
-        from .folding import fold_batch_norm
-
-        fold_batch_norm(source)
-    return Replayer(source.tensors, REPLAYS).replay
+    tensors = list(by_name(source).values())
+    return Replayer(tensors, quantization.REPLAYS | folding.REPLAYS).replay
 
 
 def _form(tensor: Tensor) -> str:
