@@ -9,7 +9,15 @@ import pytest
 
 import binweights as bw
 from keras_mutations import check_mutations
-from support import assert_same, corpus, random_array, read_by_manifest, write_h5
+from support import (
+    assert_same,
+    corpus,
+    flip_bit,
+    random_array,
+    read_by_manifest,
+    run_command,
+    write_h5,
+)
 
 
 def write_legacy(path, layers, config=None, **marks):
@@ -329,3 +337,11 @@ def test_mutated_configs_of_public_files(case, tmp_path):
     with h5py.File(path) as file:
         config = json.loads(file.attrs["model_config"])
     assert 10 < check_mutations(path, config, tmp_path, 100) < 100
+
+
+def test_a_wrong_size_among_the_strings_is_an_error_and_not_an_endless_loop(tmp_path, out):
+    path = write_legacy(tmp_path / "m.h5", {"fc": {"kernel:0": np.eye(2)}}, backend="tensorflow")
+    flip_bit(path, path.read_bytes().index(b"GCOL") + 24, 6)  # The first string's size.
+    result = run_command("convert", path, out, timeout=60)
+    assert result.returncode == 2
+    assert "impossible size" in " ".join(result.stderr.split())
