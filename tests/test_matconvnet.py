@@ -226,6 +226,12 @@ def test_names_stay_unique_across_layers_and_networks(path):
         assert list(weights) == ["G/c/kernel", "G/c_2/kernel", "D/c/kernel", "D/c_2/kernel"]
 
 
+def test_a_variable_called_params_does_not_make_a_dag(path):
+    variables = {"layers": [{"type": "conv", "weights": [np.ones((2, 2))]}], "params": {"seed": 1}}
+    with bw.open(write_v7(path, variables)) as weights:
+        assert list(weights) == ["layer1/kernel", "params/seed"]
+
+
 def test_another_toolboxs_layers_are_left_alone(path):
     with bw.open(
         write_v7(path, {"cnn": {"layers": [{"type": "conv", "W": 1, "pad": 0}]}})

@@ -62,7 +62,7 @@ def interpret(source: Source, variables: Struct) -> None:
     if any(at(variables, "state", field) is not None for field in ("solverState", "momentum")):
         model.mark(variables["state"], "optimizer state")
     model.finish()
-    source.format += ", MatConvNet " + ("DagNN" if "params" in net else "SimpleNN")
+    source.format += ", MatConvNet " + ("DagNN" if _is_dag(net) else "SimpleNN")
 
 
 def _is_network(net: Struct) -> bool:
@@ -70,12 +70,14 @@ def _is_network(net: Struct) -> bool:
     layers = elements(net.get("layers"))
     if not all(at(layer, "type") is not None for layer in layers):
         return False
-    return any(
-        text_of(at(layer, "type")).startswith("dagnn.")
-        if "params" in net
-        else text_of(at(layer, "type")) in _ROLES and _own_weights(layer)
-        for layer in layers
+    return _is_dag(net) or any(
+        text_of(at(layer, "type")) in _ROLES and _own_weights(layer) for layer in layers
     )
+
+
+def _is_dag(net: Struct) -> bool:
+    types = (text_of(at(layer, "type")) for layer in elements(net.get("layers")))
+    return "params" in net and any(name.startswith("dagnn.") for name in types)
 
 
 def _own_weights(layer: Value) -> list[Value | None]:
@@ -99,7 +101,7 @@ class _Model:
     def add_network(self, net: Struct, prefix: str, alone: bool) -> None:
         layers = [layer for layer in elements(net["layers"]) if isinstance(layer, dict)]
         names = Names("_")
-        nodes = self._dag(net, layers, names) if "params" in net else self._chain(layers, names)
+        nodes = self._dag(net, layers, names) if _is_dag(net) else self._chain(layers, names)
         ordered = in_order(nodes)
         nodes = [self._with_weights(node, prefix) for node in ordered or nodes]
         for node in nodes:
