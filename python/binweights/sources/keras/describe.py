@@ -6,9 +6,10 @@ from typing import NamedTuple
 from ...errors import OptionError, listed
 from ...tensor import Tensor
 from ..source import Source, SourceOptions
+from ..unique import Names
 from .config import MAX_CONFIG_BYTES, ConfigError, load_json, parse_model
 from .graph import Graph, unconnected
-from .nodes import Dialect, Names, Node
+from .nodes import Dialect, Node
 from .variables import has_further_variables
 
 _HOW_TO_SAVE = "Give the text of model.to_json() for the model that these weights belong to."

@@ -5,11 +5,12 @@ from typing import TypeAlias
 
 from ...architecture import ActivationShape, Architecture, Layer, Port
 from ...shapes import MisfitError, output_shapes
+from ..unique import Names
 from .agreement import arrays_agree
 from .calls import Call, Reference, calls_of, references, resolved, shape_of
 from .config import ConfigError
 from .layers import translate
-from .nodes import Dialect, Names, Node
+from .nodes import Dialect, Node
 from .operations import operation_of, translate_operation
 from .variables import RECURRENT
 

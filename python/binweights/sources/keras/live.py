@@ -9,10 +9,11 @@ from ...errors import SourceError
 from ...tensor import Tensor
 from ..memory import variable_name
 from ..source import Source
+from ..unique import Names
 from .config import ConfigError, is_built_in, load_json, parse_model, parse_version
 from .describe import Config, describe
 from .named import Array, array_of, attach, loose_weights, unconfigured
-from .nodes import Dialect, Names, Node, family_of
+from .nodes import Dialect, Node, family_of
 
 # Describes a variable under a name.
 Describer = Callable[[str, Any], Tensor]

@@ -130,19 +130,3 @@ def family_of(class_name: str) -> tuple[str, int]:
 def without_counter(name: str) -> str:
     """Keras names a layer after its class, and adds a number to make the name unique."""
     return _COUNTER.sub("", name)
-
-
-class Names:
-    """Hands out names that are unique."""
-
-    def __init__(self, separator: str) -> None:
-        self._separator = separator
-        self._last: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._last:
-            self._last[wanted] += 1
-            name = f"{wanted}{self._separator}{self._last[wanted]}"
-        self._last[name] = 1
-        return name
