@@ -167,7 +167,7 @@ def _replay(
 
     problems = []
     pairs: list[tuple[Tensor, Tensor, _core._Entry]] = []
-    replay = _replayer(source)
+    replay = _replayer(source, entries)
     for tensor, entry, stored_entry in zip(packed, entries, index.entries, strict=False):
         try:
             again = replay(entry)._replace(name=tensor.name)
@@ -198,13 +198,19 @@ def _replay(
     ]
 
 
-def _replayer(source: Source) -> Callable[[dict[str, Any]], Tensor]:
-    from . import folding, quantization
+def _replayer(source: Source, entries: list[dict[str, Any]]) -> Callable[[dict[str, Any]], Tensor]:
+    from .quantization import REPLAYS
     from .steps import Replayer
     from .weights import by_name
 
-    tensors = list(by_name(source).values())
-    return Replayer(tensors, quantization.REPLAYS | folding.REPLAYS).replay
+    # Folding rewrites the source itself, before any other step.
+    if source.architecture and any(
+        "'op': 'fold_batch_norm'" in repr(entry.get("steps")) for entry in entries
+    ):
+        from .folding import fold_batch_norm
+
+        fold_batch_norm(source)
+    return Replayer(list(by_name(source).values()), REPLAYS).replay
 
 
 def _form(tensor: Tensor) -> str:
