@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <binweights/runtime/self_test.hpp>
-#include <memory>
+#include <optional>
 
 #include "../core/operators.hpp"
 #include "translate.hpp"
@@ -80,8 +80,8 @@ class Plan {
     Error error = model_.prepare(reader_, operators, nullptr, 0, options);
     for (int tries = allocate ? 2 : 1; tries != 0 && error == Error::kArenaTooSmall; --tries) {
       const std::size_t size = model_.arena_size();
-      arena_.reset(new std::uint8_t[size]);
-      error = model_.prepare(reader_, operators, arena_.get(), size, options);
+      arena_ = py::array_t<std::uint8_t>(static_cast<py::ssize_t>(size));
+      error = model_.prepare(reader_, operators, arena_->mutable_data(), size, options);
     }
     if (allocate || error != Error::kArenaTooSmall) require(error, model_.failed_layer());
   }
@@ -144,7 +144,8 @@ class Plan {
 
   Reader reader_;
   Model model_;
-  std::unique_ptr<std::uint8_t[]> arena_;
+  // NumPy asks for huge pages, which spares a large model's first run most of its page faults.
+  std::optional<py::array_t<std::uint8_t>> arena_;
 };
 
 void define(py::module_& parent) {

@@ -24,6 +24,7 @@ from ..wording import columns
 from . import reference
 
 TOLERANCE = 1e-4
+_STEADY = 1e-5
 # Rounded weights move every output. These bounds still catch a wrong layer.
 _ROUNDED_TOLERANCES = {"float16": 1e-2, "bfloat16": 1e-1, "int8": 1e-1}
 
@@ -38,6 +39,7 @@ class Proof(NamedTuple):
     layers: list[LayerError]
     inputs: list[Array]
     outputs: list[Array]  # Keras's.
+    sensitivity: float  # The error that a change in the input's last bits makes.
 
     @property
     def first_to_diverge(self) -> LayerError | None:
@@ -53,6 +55,11 @@ class Proof(NamedTuple):
             verdict = f"All {len(rows):,} layers agree with Keras."
         else:
             verdict = f"The first layer to diverge from Keras is {first.layer!r}."
+            if self.sensitivity > _STEADY:
+                verdict += (
+                    " Rounding alone may be the cause: changing the input's last bits changes "
+                    f"this model's values by {self.sensitivity:.1e}."
+                )
         return f"{columns([('layer', 'error', 'allowed'), *rows])}\n{verdict}"
 
 
@@ -111,16 +118,44 @@ def _error(found: Array, expected: Array) -> float:
     return error if error == error else inf
 
 
+def _steadiest(
+    model: Model, candidates: Iterable[dict[str, Array]]
+) -> tuple[dict[str, Array], float]:
+    """The first input whose rounding the model does not blow up, or else the best.
+
+    A trained recurrent layer can be chaotic on noise, and then no two programs agree on it.
+    """
+    softmaxes = {node.name for node in model.graph().nodes if node.op == "softmax"}
+    layers = [name for name in model.layers if name not in softmaxes]
+
+    def run(inputs: Mapping[str, Array], factor: float) -> Any:
+        found = model.run([x * factor for x in inputs.values()], layers)
+        model.reset()
+        return found
+
+    tried = []
+    for inputs in candidates:
+        tried.append((inputs, max(map(_error, run(inputs, 1 + 2**-22), run(inputs, 1)))))
+        if tried[-1][1] <= _STEADY:
+            break
+    return min(tried, key=lambda pair: pair[1])
+
+
 def _compare(model: Model, source: Source, keras_model: Any, tolerance: float) -> Proof:
     assert source.architecture
-    if list(model.inputs) != [name for name, _ in source.architecture.inputs]:
+    names = [name for name, _ in source.architecture.inputs]
+    if len(names) != len(model.inputs):
         raise OptionError(f"{model.path}: its inputs are not those of {source.path}.")
-    shapes = {name: filled(shape) for name, shape in model.inputs.items()}
-    inputs = reference.random_inputs(source.architecture, shapes, reference.batch_size(keras_model))
+    shapes = dict(zip(names, map(filled, model.inputs.values()), strict=True))
+    batch = reference.batch_size(keras_model)
+    inputs, sensitivity = _steadiest(
+        model, reference.random_inputs(source.architecture, shapes, batch)
+    )
     calls = reference.record(source, keras_model, inputs)
-    found = dict(zip(model.layers, model.run(inputs, model.layers), strict=True))
+    arrays = list(inputs.values())
+    found = dict(zip(model.layers, model.run(arrays, model.layers), strict=True))
     # The outputs come from a run of their own, planned as a device would plan it.
-    found |= zip(model.outputs, model.run(inputs, model.outputs), strict=True)
+    found |= zip(model.outputs, model.run(arrays, model.outputs), strict=True)
 
     graph = model.graph()
     rows, expected = [], {}
@@ -138,7 +173,7 @@ def _compare(model: Model, source: Source, keras_model: Any, tolerance: float) -
             allowed *= max(1.0, float(np.abs(found.get(graph.nodes[before].name, 0)).max()))
         rows.append(LayerError(node.name, min(errors, default=inf), allowed))
     outputs = [(expected | inputs).get(name, np.empty(0)) for name in model.outputs]
-    return Proof(rows, list(inputs.values()), outputs)
+    return Proof(rows, arrays, outputs, sensitivity)
 
 
 def _candidates(calls: Mapping[str, list[list[Array]]], name: str) -> list[Array]:

@@ -65,8 +65,11 @@ def load(source: Source, live: Any, config: StrPath | None) -> Any:
 
 def random_inputs(
     architecture: Architecture, shapes: Mapping[str, Shape], batch: int
-) -> dict[str, Array]:
-    """Always the same: tokens for an embedding, bytes for integers, and otherwise normal."""
+) -> Iterator[dict[str, Array]]:
+    """Always the same: tokens for an embedding, small integers for integers, and otherwise normal.
+
+    Tamer inputs follow the first, for a model that is chaotic on those.
+    """
     layers = {layer.name: layer for layer in architecture.layers}
     limits = {name: 128 for name in shapes if "int" in str(layers[name].settings.get("dtype", ""))}
     tokens: dict[str, int] = {}
@@ -76,14 +79,17 @@ def random_inputs(
             tokens[name] = min(count or 0, tokens.get(name, count or 0))
     limits |= tokens
     rng = np.random.default_rng(0)
-    return {
-        name: (
-            rng.integers(0, limits[name], (batch, *shape))
-            if name in limits
-            else rng.standard_normal((batch, *shape))
-        ).astype(np.float32)
-        for name, shape in shapes.items()
+    integers = {
+        n: rng.integers(0, limits[n], (batch, *s)) for n, s in shapes.items() if n in limits
     }
+    normal = {n: rng.standard_normal((batch, *s)) for n, s in shapes.items() if n not in limits}
+    for tamed in (lambda x: x, _one_hot, lambda x: x / 10, lambda x: x / 1000):
+        arrays = integers | {name: tamed(x) for name, x in normal.items()}
+        yield {name: arrays[name].astype(np.float32) for name in shapes}
+
+
+def _one_hot(x: Array) -> Array:
+    return np.asarray(x == x.max(-1, keepdims=True))
 
 
 def batch_size(model: Any) -> int:
