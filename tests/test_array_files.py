@@ -2,6 +2,7 @@
 
 import io
 import json
+import resource
 import struct
 import zipfile
 
@@ -172,3 +173,23 @@ def test_quantised_gguf_compares_by_its_real_values(tmp_path, rng, cli, scheme):
         assert result.status == 0, result.out
         np.save(tmp_path / "w.npy", -gguf.dequantize(data, kind))
         assert cli("diff", path, tmp_path / "w.npy").status == 1
+
+
+def test_a_cache_of_links_to_more_shards_than_the_soft_limit_on_files_opens(tmp_path):
+    snapshot = tmp_path / "snapshots/main"
+    snapshot.mkdir(parents=True)
+    (tmp_path / "blobs").mkdir()
+    tensors = {f"w{number}": np.float32([number]) for number in range(300)}
+    files = {f"{n}.safetensors": need("safetensors.numpy").save({n: v}) for n, v in tensors.items()}
+    index = {"weight_map": dict(zip(tensors, files, strict=True))}
+    files["model.safetensors.index.json"] = json.dumps(index).encode()
+    for number, (name, data) in enumerate(files.items()):
+        (tmp_path / f"blobs/{number}").write_bytes(data)
+        (snapshot / name).symlink_to(f"../../blobs/{number}")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        with bw.open(snapshot) as weights:
+            assert_same(weights, tensors)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import binweights as bw
+from binweights import records
 from support import assert_same, need, numpy_dtype, random_array, read_by_manifest, write_h5
 
 
@@ -175,3 +176,21 @@ def test_a_line_break_in_a_name_or_path_cannot_forge_a_line(tmp_path):
     with pytest.raises(bw.OptionError) as several:
         bw.convert(report.files[0], tmp_path / "out.bin", include=["x", "y"])
     assert len(str(several.value).splitlines()) == 3
+
+
+@pytest.mark.parametrize("path", [None, 3, "", "a\0.bin"])
+def test_what_is_no_path_is_refused(path):
+    for call in (
+        lambda: bw.save({"w": np.ones(1)}, path),
+        lambda: bw.load(path),
+        lambda: records.read(path),
+        lambda: records.write(path, []),
+    ):
+        with pytest.raises(bw.OptionError, match="a path"):
+            call()
+
+
+@pytest.mark.parametrize("option", ["verbatim", "dry_run"])
+def test_text_does_not_pass_for_true(out, option):
+    with pytest.raises(bw.OptionError, match=f"{option} takes True or False"):
+        bw.save({"w": np.ones(1)}, out, **{option: "false"})

@@ -342,3 +342,11 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     scope = {}
     exec(code_blocks("docs/records.md", "python")[0], scope)
     assert scope["batch"]["img_raw"].shape == (10, 28, 28, 3)
+
+
+def test_raw_bytes_are_bools_only_if_they_are_0_or_1(tmp_path):
+    records.write(tmp_path / "r", [{"mask": b"\0\1"}, {"mask": b"\0\xff"}])
+    found = records.batches(tmp_path / "r", {"mask": ("bool", (2,))}, batch_size=1)
+    assert next(found)["mask"].tolist() == [[False, True]]
+    with pytest.raises(bw.SourceError, match=r"record 1 .* bool cannot hold"):
+        next(found)

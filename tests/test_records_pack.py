@@ -1,9 +1,12 @@
 """`binweights records pack`, on folders as people really have them."""
 
+import os
+
 import numpy as np
 import pytest
 
 from binweights import records
+from binweights.records.packing import pack
 from support import assert_same, need, random_array
 
 Image = need("PIL.Image")
@@ -65,3 +68,16 @@ def test_a_folder_without_classes_says_how_to_lay_it_out(cli, folder):
     Image.new("RGB", (4, 4)).save(folder / "cat/a.png")
     assert "named after the class" in cli("records", "pack", folder / "cat", folder / "o").err
     assert "no such file" in cli("records", "pack", folder / "absent", folder / "o").err
+
+
+def test_linked_folders_count_once_and_pipes_and_broken_links_are_strays(folder, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    Image.new("RGB", (2, 2)).save(tmp_path / "elsewhere/a.png")
+    (folder / "dog/more").symlink_to(tmp_path / "elsewhere")
+    (folder / "dog/loop").symlink_to(folder / "dog")
+    (folder / "cat/up").symlink_to(folder)
+    (folder / "cat/notes").symlink_to("gone")
+    os.mkfifo(folder / "cat/pipe")
+    done = pack(folder, tmp_path / "t.tfrecords", (2, 2))
+    assert packed(tmp_path / "t.tfrecords", (2, 2, 3))["label"].tolist() == [1]
+    assert [os.path.basename(path) for path in done.ignored] == ["notes", "pipe"]

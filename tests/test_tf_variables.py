@@ -93,7 +93,9 @@ def trained(keras, rng, optimizer):
 
 
 def weights_of(model):
-    return {getattr(w, "path", w.name).removesuffix(":0"): w.numpy() for w in model.weights}
+    names = (getattr(w, "path", w.name).removesuffix(":0") for w in model.weights)
+    names = (name.removeprefix(f"{model.name}/") for name in names)
+    return {name: w.numpy() for name, w in zip(names, model.weights, strict=True)}
 
 
 @pytest.mark.parametrize("library", ["keras", "tf_keras"])
@@ -204,3 +206,21 @@ def test_roles_come_from_conventional_names_and_only_when_they_are_sure(tmp_path
     assert set(roles(prefix, verbatim=True).values()) == {None}
     with bw.open(prefix) as weights:
         assert weights.info("conv2d_transpose/kernel").axes == ("height", "width", "out", "in")
+
+
+def test_a_keras_3_checkpoint_names_weights_as_the_keras_file_does(tf, tmp_path):
+    keras = need("keras")
+    dense = keras.layers.Dense
+
+    def sequential(name, *layers):
+        return keras.Sequential([keras.Input((3,)), *layers], name=name)
+
+    inner = keras.Sequential([dense(3, name="fc")], name="inner")
+    model = sequential("mine", inner, dense(2, name="out"))
+    model.save(tmp_path / "m.keras")
+    alone = tf.train.Checkpoint(model=model).write(str(tmp_path / "alone"))
+    assert list(read(alone)) == ["inner/fc/kernel", "inner/fc/bias", "out/kernel", "out/bias"]
+    assert_same(read(alone), read(tmp_path / "m.keras"))
+    other = sequential("other", dense(2, name="last"))
+    both = tf.train.Checkpoint(a=model, b=other).write(str(tmp_path / "both"))
+    assert list(read(both)) == [weight.path for weight in (*model.weights, *other.weights)]

@@ -49,6 +49,10 @@ void store(const Values& values, Column& column, std::size_t row_number) {
     char* out = reinterpret_cast<char*>(row);
     for (const std::string_view text : values.strings)
       out = std::copy(text.begin(), text.end(), out);
+    const auto is_bool = [](std::byte byte) { return byte <= std::byte{1}; };
+    if (*column.dtype == DType::kBool && !std::all_of(row, row + row_size, is_bool)) {
+      throw Misfit("has a value that bool cannot hold");
+    }
     return;
   }
   require_count(numbers, column.count, " values");

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Unpack, cast
 
 from . import options as check
 from .atomic import Outputs
+from .collector import rare_collections
 from .engine import Engine, Settings
 from .errors import OptionError
 from .files import StrPath
@@ -43,8 +44,9 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
     Raises BinweightsError, and then leaves `dst` as it was.
     """
     started = time.perf_counter()
-    dst = os.fspath(dst)
+    dst = check.path(dst)
     options = cast(Options, merged(options, Options.__annotations__))
+    check.switches(options, ("dry_run", "fold_batch_norm", "self_test"))
     threads = options.get("threads")
     threads = 0 if threads is None else check.integer("threads", threads, 1, 256)
     recipe = Recipe(options)
@@ -58,7 +60,11 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
         )
         return tensors
 
-    with open_source(src, options) as source, Outputs(source.inputs) as outputs:
+    with (
+        open_source(src, options) as source,
+        rare_collections() if source.stream is None else nullcontext(),
+        Outputs(source.inputs) as outputs,
+    ):
         for path in filter(is_path, (options.get("recipe"), options.get("map"))):
             source.inputs.open(path)  # Only so that it counts as an input.
         engine = Engine(source.path, Settings(threads, options.get("progress")))

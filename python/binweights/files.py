@@ -8,6 +8,7 @@ import stat
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
+from . import options as check
 from .errors import SourceError, damaged
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -98,9 +99,7 @@ class Inputs:
         return list(dict.fromkeys(file.path for file, _ in self._opened))
 
     def open(self, path: StrPath) -> File:
-        path = os.fspath(path)
-        if "\0" in path:
-            raise SourceError(f"{path}: a path cannot hold a NUL. Check the path.")
+        path = check.path(path)
         try:
             _allow_more_files(len(self._opened))
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block the open.

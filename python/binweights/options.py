@@ -1,5 +1,6 @@
 """Checks on the values of keyword options."""
 
+import os
 from collections.abc import Iterable, Mapping
 from operator import index
 from typing import Any
@@ -35,6 +36,24 @@ def integer(option: str, value: Any, low: int, high: int) -> int:
             f"{flag(option)} must be a whole number from {low:,} to {high:,}, not {value!r}."
         )
     return index(value)
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise OptionError(f"a path is needed, not {value!r:.60}.")
+    text = os.fsdecode(value)
+    if not text:
+        raise OptionError("a path is an empty string. Check the arguments.")
+    if "\0" in text:
+        raise OptionError(f"{text}: a path cannot hold a NUL. Check the path.")
+    return text
+
+
+def switches(options: Mapping[str, object], names: Iterable[str]) -> None:
+    """A string such as "false" must not pass for True."""
+    for name in names:
+        if options.get(name) not in (None, False, True):
+            raise OptionError(f"{name} takes True or False, not {options[name]!r:.60}.")
 
 
 def strings(option: str, value: object) -> list[str]:

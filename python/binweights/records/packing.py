@@ -37,7 +37,7 @@ def pack(
     progress: Callable[[int, int], None] | None = None,
 ) -> Packed:
     """Write each image, stretched to `size` (height, width), and the class list beside `path`."""
-    folder, path = os.fspath(folder), os.fspath(path)
+    folder, path = check.path(folder), check.path(path)
     height, width = (check.integer("size", side, 1, 16384) for side in size)
     classes, files, ignored = _list(folder)
     if os.path.realpath(path).startswith(
@@ -47,6 +47,8 @@ def pack(
 
     def example(file: str, label: int) -> dict[str, Any] | None:
         try:
+            if not os.path.isfile(file):  # Opening a pipe would wait for ever.
+                raise NotAnImageError(f"{file}: this is a broken link or a pipe. Remove it.")
             pixels = load_image(file, (height, width), 1 if grey else 3)
         except NotAnImageError:
             if file.lower().endswith((*SUFFIXES, ".heic", ".avif")):  # Meant to be one.
@@ -92,8 +94,15 @@ def _list(folder: str) -> tuple[list[str], list[tuple[str, int]], list[str]]:
         if "\n" in name:
             raise SourceError(f"{folder}: the class {name!r} has a line break in it. Rename it.")
         found = []
-        for parent, children, names in os.walk(os.path.join(folder, name), onerror=fail):
-            children[:] = visible(children)
+        # Linked folders count, as they do for torchvision; each once, and never the root.
+        seen = {os.path.realpath(folder)}
+        top = os.path.join(folder, name)
+        for parent, children, names in os.walk(top, onerror=fail, followlinks=True):
+            if (real := os.path.realpath(parent)) in seen:
+                children.clear()
+                continue
+            seen.add(real)
+            children[:] = sorted(visible(children))
             found += [os.path.join(parent, file) for file in visible(names)]
         files += [(file, label) for file in sorted(sorted(found), key=natural_key)]
     return classes, files, [os.path.join(folder, name) for name in sorted(visible(loose))]

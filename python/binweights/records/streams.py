@@ -5,8 +5,9 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
+from .. import options as check
 from .._core import records as core
 from ..errors import OptionError, SourceError, damaged
 from ..files import File, Inputs, StrPath, unreadable
@@ -20,8 +21,8 @@ _PIECE_BYTES = 256 << 10
 def expand(paths: Paths) -> list[str]:
     """The files, in the order given. A glob's matches come in natural order."""
     found = []
-    for item in [paths] if isinstance(paths, str | bytes | os.PathLike) else paths:
-        path = os.fsdecode(item)
+    several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+    for path in map(check.path, cast(Iterable[StrPath], paths) if several else [paths]):
         matches = [path] if os.path.exists(path) else sorted(glob.glob(path), key=natural_key)
         if not matches:
             raise unreadable(path, FileNotFoundError())

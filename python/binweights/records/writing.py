@@ -31,7 +31,7 @@ def write(
     `compression` is None, "GZIP" or "ZLIB".
     """
     with Outputs() as outputs:
-        count = write_to(outputs.create(path), examples, compression)
+        count = write_to(outputs.create(check.path(path)), examples, compression)
         outputs.commit()
     return count
 

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any, cast
 
 from .. import options as check
+from ..collector import rare_collections
 from ..errors import OptionError
 from .detect import detect
 from .source import Source, SourceOptions
@@ -31,13 +32,14 @@ def open_source(src: Any, options: SourceOptions) -> Source:
 
 def _read(src: Any, options: SourceOptions) -> Source:
     is_path = isinstance(src, str | bytes | os.PathLike)
-    source = Source(os.fsdecode(src) if is_path else "arrays in memory")
+    source = Source(src if is_path else "arrays in memory")
     source.given, source.options = src, _chosen(options)
     source.threads = cast(int | None, options.get("threads")) or 0  # One of convert's options.
     try:
         if is_path:
             reader, file = detect(source, options)
-            import_module(f".{reader}", __name__).read(source, file, options)
+            with rare_collections():
+                import_module(f".{reader}", __name__).read(source, file, options)
         else:
             from . import memory
 
@@ -67,6 +69,7 @@ def _chosen(options: SourceOptions) -> SourceOptions:
 
 
 def _check_options(options: SourceOptions) -> None:
+    check.switches(options, ("verbatim", "keep_training_state", "ema"))
     if options.get("step") is not None:
         check.integer("step", options["step"], 0, (1 << 63) - 1)
     if options.get("ema") and options.get("verbatim"):

@@ -16,8 +16,6 @@ _SUFFIXES = (".safetensors", ".keras", ".h5", ".hdf5", ".mat", ".ckpt", ".npz", 
 def locate(source: Source, options: SourceOptions) -> tuple[str, str | None]:
     """The file to open for `source.path`, and its reader if the folder around it tells that."""
     path, step = source.path, options.get("step")
-    if "\0" in path:
-        raise SourceError(f"{path!r}: a path cannot hold a NUL. Check the path.")
     folder, name = os.path.split(path)
     if not os.path.isfile(path) and os.path.isfile(f"{path}.index") and step is None:
         return f"{path}.index", None

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..errors import SourceError, damaged
@@ -36,28 +38,26 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
 
 def describe(source: Source, file: File) -> None:
     size = int.from_bytes(file.read(0, 8, "its header"), "little")
-    header = json_object(source, file, 8, size)
+    header = json_object(source, file, 8, size, partial(_compact, {}))
     _add_metadata(source, file, header.pop("__metadata__", None) or {})
     first = 8 + size
     ranges = []
+    checked = set()
     for name, entry in header.items():
-        try:
-            kind, shape, (start, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
-            valid = type(shape) is list and {*map(type, shape), type(start), type(end)} == {int}
-            dtype = DTYPES.get(kind)
-        except (TypeError, KeyError, ValueError):
-            valid = False
-        if not valid:
+        if type(entry) is not tuple:
             raise damaged(file.path, f"the entry of {name!r} is malformed")
-        if dtype is None:
-            raise SourceError(
-                f"{file.path}: {name!r} has the dtype {str(kind)[:40]!r}, which cannot be read. "
-                "Save it in a type of at least 8 bits."
-            )
-        shape = tuple(shape)
-        source.check_size(name, dtype, shape, end - start)
-        source.add(stored(name, dtype, shape, file, first + start))
-        ranges.append((start, end, name))
+        form, start = entry
+        kind, shape, nbytes = form
+        if form not in checked:
+            if kind not in DTYPES:
+                raise SourceError(
+                    f"{file.path}: {name!r} has the dtype {kind[:40]!r}, which cannot be read. "
+                    "Save it in a type of at least 8 bits."
+                )
+            source.check_size(name, DTYPES[kind], shape, nbytes)
+            checked.add(form)
+        source.add(stored(name, DTYPES[kind], shape, file, first + start))
+        ranges.append((start, start + nbytes, name))
     position = 0
     for start, end, name in sorted(ranges):
         if start != position:
@@ -69,12 +69,32 @@ def describe(source: Source, file: File) -> None:
         raise damaged(file.path, f"{file.size - first - position:,} bytes follow the last tensor")
 
 
-def json_object(source: Source, file: File, offset: int, size: int) -> dict[str, Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _compact(forms: dict[object, object], entry: dict[str, Any]) -> object:
+    """A tensor's entry as ((dtype, shape, size), start), which takes a fraction of the memory."""
+    try:
+        kind, shape, (start, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
+    except (TypeError, KeyError, ValueError):
+        return entry
+    if type(kind) is str and type(shape) is list and {*map(type, (*shape, start, end))} == {int}:
+        form = (kind, tuple(shape), end - start)
+        return forms.setdefault(form, form), start
+    return entry
+
+
+def json_object(
+    source: Source,
+    file: File,
+    offset: int,
+    size: int,
+    each: Callable[[dict[str, Any]], object] | None = None,
+) -> dict[str, Any]:
+    """`each` may replace every object as soon as it is parsed."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> object:
         found = dict(pairs)
         if len(found) < len(pairs):
             raise damaged(file.path, "its JSON gives a name twice")
-        return found
+        return each(found) if each else found
 
     file.require(offset, size, "its header")
     if size > MAX_HEADER_BYTES:

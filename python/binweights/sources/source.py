@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from math import prod
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
+from .. import options as check
 from .._core import MAX_RANK
 from ..dtypes import size_of
 from ..errors import BinweightsError, SourceError, damaged
@@ -38,7 +38,7 @@ class Source:
     def __init__(self, path: StrPath) -> None:
         self.closed = False
         self.cleanup = ExitStack()  # For whatever else must live as long as the descriptions.
-        self.path = os.fspath(path)  # Names the source in messages.
+        self.path = check.path(path)  # Names the source in messages.
         self.given: Any = path  # What it was opened from, which may be a model in memory.
         self.options: SourceOptions = {}  # What it was opened with.
         self.format = ""

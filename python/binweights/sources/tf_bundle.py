@@ -7,7 +7,7 @@ from typing import Any
 from .._core import crc32c
 from ..errors import SourceError, damaged
 from ..files import File
-from ..tensor import Tensor, stored
+from ..tensor import Shape, Tensor, stored
 from . import tf_table
 from .source import Source
 from .tf_schema import MESSAGES, NOT_NUMERIC, box_of, check_version, dtype_of, shape_of
@@ -62,12 +62,16 @@ class _Bundle:
         self._count = header.num_shards
         self._big_endian = header.endianness == 1
         self._shards: dict[int, File] = {}
+        self._forms: dict[object, tuple[str, Shape]] = {}  # Many tensors share a few.
 
     def whole(self, name: str, entry: Any) -> Tensor:
-        dtype = dtype_of(self._index.path, name, entry.dtype)
-        shape = shape_of(entry.shape)
         offset, size = entry.offset, entry.size
-        self._source.check_size(name, dtype, shape, size)
+        form = (entry.dtype, entry.shape.SerializeToString(), size)
+        if form not in self._forms:
+            dtype, shape = dtype_of(self._index.path, name, entry.dtype), shape_of(entry.shape)
+            self._source.check_size(name, dtype, shape, size)
+            self._forms[form] = dtype, shape
+        dtype, shape = self._forms[form]
         shard = self.shard(entry.shard_id)
         if not 0 <= offset <= shard.size - size:
             shard.require(offset, size, repr(name))

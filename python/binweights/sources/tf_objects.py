@@ -12,6 +12,7 @@ from .tf_schema import MESSAGES
 from .tf_training import AVERAGE, OPTIMIZER, Averages
 
 _STATE_EDGES = {("keras_api", "metrics"), ("keras_api", "layer_metrics")}
+_NO_LAYER = re.compile(r"\b_(functional|operations)/")
 _KEY_SYNTAX = re.compile(r"/\.ATTRIBUTES(/VARIABLE_VALUE$)?|\.OPTIMIZER_SLOT/|\.[.S]")
 
 
@@ -31,6 +32,7 @@ def interpret(source: Source, data: bytes) -> Averages:
     averaged = {average for _, average in averages}
     uses = Counter(graph.variables[node][1] for node in keys)
     named = []
+    paths = {}
     for node in (*graph.model_order(), *keys):
         if node in keys and (tensor := tensors.pop(keys[node], None)):
             state = states.get(node)
@@ -39,9 +41,37 @@ def interpret(source: Source, data: bytes) -> Averages:
             path = graph.path(node) or _readable(tensor.source_name)
             name = full_name if uses[full_name] == 1 and _says_more(full_name, path) else path
             named.append(tensor._replace(name=name, state=state))
+            if not state:
+                paths[name] = path
+    if prefix := _model_prefix(paths):
+        named = [t._replace(name=t.name.removeprefix(prefix)) for t in named]
     named += (tensor._replace(name=_readable(key)) for key, tensor in tensors.items())
     source.tensors = _unique(named)
     return averages
+
+
+def _model_prefix(paths: dict[str, str]) -> str:
+    """The name that a lone Sequential model put before its weights', as its Keras file does not.
+
+    `paths` has the way to each weight, by its name.
+    """
+    firsts = {name.partition("/")[0] for name in paths if name.count("/") > 1}
+    models = {path.partition("_functional/")[0] for path in paths.values()}
+    if len(models) == 1:
+        # A name has a part for each step from the model down, and then one for the model itself.
+        found = {
+            name.partition("/")[0]
+            for name, path in paths.items()
+            if (below := path.partition("_functional/")[2])
+            and name.count("/") == _NO_LAYER.sub("", below).count("/") + 1
+        }
+    else:  # An export lists the variables with no layers between, so only a default name tells.
+        found = {first for first in firsts if re.fullmatch(r"sequential(_\d+)?", first)}
+        found = found if all(name.partition("/")[0] in found for name in paths) else set()
+    if len(found) != 1:
+        return ""
+    prefix = f"{found.pop()}/"
+    return prefix if len({name.removeprefix(prefix) for name in paths}) == len(paths) else ""
 
 
 def _says_more(full_name: str, path: str) -> bool:

@@ -37,20 +37,19 @@ _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def with_roles(tensors: list[Tensor]) -> list[Tensor]:
-    layers: dict[str, _Layer] = {}
-    places = [tensor.name.rpartition("/") for tensor in tensors]
-    for tensor, (scope, _, leaf) in zip(tensors, places, strict=True):
+    tensors = list(tensors)
+    scopes: dict[str, list[int]] = {}
+    for number, tensor in enumerate(tensors):
         if tensor.dtype in FLOATS and not tensor.state:
-            layers.setdefault(scope, {})[leaf] = tensor.shape
-    roles = {
-        scope: _roles(scope.lower().translate(_NO_DIGITS), tuple(layer.items()))
-        for scope, layer in layers.items()
-        if f"{scope}/projection" not in layers or not is_recurrent(scope)
-    }
-    return [
-        with_role(tensor, roles[scope].get(leaf)) if scope in roles else tensor
-        for tensor, (scope, _, leaf) in zip(tensors, places, strict=True)
-    ]
+            scopes.setdefault(tensor.name.rpartition("/")[0], []).append(number)
+    for scope, numbers in scopes.items():
+        if f"{scope}/projection" in scopes and is_recurrent(scope):
+            continue
+        layer = tuple([(tensors[n].name.rpartition("/")[2], tensors[n].shape) for n in numbers])
+        roles = _roles(scope.lower().translate(_NO_DIGITS), layer)
+        for number, (leaf, _) in zip(numbers, layer, strict=True):
+            tensors[number] = with_role(tensors[number], roles.get(leaf))
+    return tensors
 
 
 def with_role(tensor: Tensor, role: str | None) -> Tensor:

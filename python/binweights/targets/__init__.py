@@ -47,8 +47,6 @@ class Target(Protocol):
 
 
 def find_target(path: str, options: TargetOptions) -> Target:
-    if not path:
-        raise OptionError("the destination is an empty string. Give a path.")
     name = check.choice("to", options.get("to") or _by_suffix(path), TARGETS)
     given: Mapping[str, Any] = options
     for option, takers in _TAKEN_BY.items():

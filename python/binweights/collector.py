@@ -1,0 +1,21 @@
+"""Keeps Python's cycle collector from walking a large model's descriptions again and again."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ALLOCATIONS = 100_000  # Between collections. The default is 700 or 2,000.
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Not for use around a user's generator, whose cycles may hold whole arrays."""
+    old = gc.get_threshold()
+    if not 0 < old[0] < _ALLOCATIONS:  # The user has chosen, or another job will restore it.
+        yield
+        return
+    gc.set_threshold(_ALLOCATIONS, *old[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*old)
