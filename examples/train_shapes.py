@@ -1,6 +1,7 @@
 """Trains shapes.h5, a small network that names the shape in a noisy 16 x 16 grey image.
 
-Needs TensorFlow. The images are drawn here, so there is nothing to download.
+Also writes ring.png, an image to try it on. Needs TensorFlow and Pillow.
+The images are drawn here, so there is nothing to download.
 """
 
 from pathlib import Path
@@ -46,6 +47,9 @@ def main() -> None:
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
     model.fit(*draw(6000, 0), validation_data=draw(1000, 1), epochs=6, verbose=2)
     model.save(Path(__file__).with_name("shapes.h5"))
+    images, labels = draw(20, 2)
+    ring = images[labels == LABELS.index("ring")][0]
+    keras.utils.save_img(Path(__file__).with_name("ring.png"), ring, scale=False)
 
 
 if __name__ == "__main__":

@@ -6,4 +6,8 @@ git ls-files -z '*.c' '*.h' '*.cpp' '*.hpp' | xargs -0 clang-format --dry-run --
 # Files outside this build, such as the examples, borrow the flags of a neighbour.
 cmake -S . -B build/tidy -DBINWEIGHTS_PYTHON=ON -DBINWEIGHTS_TESTS=ON \
   -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
-git ls-files -z '*.c' '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/tidy --quiet
+# The firmware example includes a generated header.
+binweights convert examples/shapes.h5 build/tidy/shapes.bin --quiet
+binweights embed build/tidy/shapes.bin build/tidy/shapes.c --header build/tidy/shapes.h
+git ls-files -z '*.c' '*.cpp' | xargs -0 -n 1 -P "$(nproc)" \
+  clang-tidy -p build/tidy --quiet --extra-arg="-isystem$PWD/build/tidy"
