@@ -15,7 +15,7 @@ from .engine import Engine, Settings
 from .errors import OptionError
 from .files import StrPath
 from .planner import Planner
-from .recipe import Recipe, RecipeOptions, is_path, merged
+from .recipe import LAYOUT_NAMES, Recipe, RecipeOptions, is_path, merged
 from .report import Report, Written
 from .sources import Source, SourceOptions, open_source
 from .targets import Job, Target, TargetOptions, find_target
@@ -67,6 +67,7 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
     ):
         for path in filter(is_path, (options.get("recipe"), options.get("map"))):
             source.inputs.open(path)  # Only so that it counts as an input.
+        _check_layout_mark(source, options)
         engine = Engine(source.path, Settings(threads, options.get("progress")))
         planner = Planner(recipe, source)
         batches = map(recorded, _plan(source, planner, engine, target, options))
@@ -109,6 +110,16 @@ def save(tensors: Any, dst: StrPath, **options: Unpack[Options]) -> Report:
     return convert(tensors, dst, **options)
 
 
+def _check_layout_mark(source: Source, options: Options) -> None:
+    """The metadata "layout" is what keeps a file from being laid out twice."""
+    layout = options.get("layout") or source.metadata.get("layout")
+    if layout in LAYOUT_NAMES and (options.get("metadata") or {}).get("layout", layout) != layout:
+        raise OptionError(
+            f"--metadata: the key 'layout' records that the tensors have the {layout} layout. "
+            "Choose another key."
+        )
+
+
 def _plan(
     source: Source, planner: Planner, engine: Engine, target: Target, options: Options
 ) -> Iterator[list[Tensor]]:
@@ -136,6 +147,10 @@ def _plan(
 
         source.notes.append(compare(planned, options["like"], source))
     if isinstance(target, BinWriter):
+        if (source.architecture or "architecture" in source.manifest) and not options.get("layout"):
+            from .architecture_record import KEY, record
+
+            target.manifest[KEY] = record(source, planner.names_in_layers(planned))
         _add_graph(source, planned, planner, target, options)
     return iter([planned])
 

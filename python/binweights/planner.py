@@ -55,6 +55,15 @@ class Planner:
         """From the name of each tensor of the source that is written whole, to its new name."""
         return {old: new for new, old in self._names.items() if new not in self._split}
 
+    def names_in_layers(self, planned: Sequence[Tensor]) -> dict[str, str]:
+        """`final_names`, without the tensors that have been given another kind of role."""
+        names, roles = self.final_names, {tensor.name: tensor.role for tensor in planned}
+        return {
+            tensor.name: names[tensor.name]
+            for tensor in self._source.tensors
+            if tensor.name in names and _family(tensor.role) == _family(roles[names[tensor.name]])
+        }
+
     def plan(self, tensors: Sequence[Tensor], last: bool = True) -> list[Tensor]:
         """The tensors to write. Raises one error for all that is wrong so far."""
         self._offered += (tensor.name for tensor in tensors)
@@ -145,6 +154,7 @@ class Planner:
     def _lay_out(
         self, layout: str, tensors: list[Tensor], wanted: list[Tensor]
     ) -> tuple[list[Placed], list[Setting]]:
+        from .architecture_record import architecture_of
         from .layouts import Arrangement, Request
 
         recipe, source = self._recipe, self._source
@@ -158,6 +168,7 @@ class Planner:
             layout=layout,
             wanted={tensor.name for tensor in wanted},
             as_stored={t.name for t in tensors if recipe.roles.last("role", t.name) == NONE},
+            stated={t.name for t in tensors if recipe.roles.last("role", t.name)},
             recast={
                 old.name
                 for old, new in zip(tensors, described, strict=True)
@@ -166,7 +177,7 @@ class Planner:
             flatten=self._flattens(described),
             forget_bias=recipe.forget_bias,
         )
-        arrangement = Arrangement(described, source.architecture, request)
+        arrangement = Arrangement(described, architecture_of(source), request)
         if arrangement.problems:  # What follows from these would only bury them.
             rules = (r for r in recipe.rules if r.actions.keys() <= {"role", "flatten"})
             unused = [rule.glob.unused(self._offered) for rule in rules if not rule.glob.used]

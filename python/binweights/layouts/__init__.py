@@ -29,6 +29,7 @@ class Request(NamedTuple):
     layout: str
     wanted: Collection[str]  # The others only help to understand these.
     as_stored: Collection[str]  # Given the role "none".
+    stated: Collection[str]  # Given any role.
     recast: Collection[str]  # Given a role of another kind than the source's.
     flatten: Mapping[str, Shape | None]
     forget_bias: float
@@ -48,6 +49,7 @@ class Arrangement:
         self._channels = _output_channels(tensors, architecture)
         self._reordered: dict[str, flatten.Maps] = {}
         self._questions = Questions()
+        self._unclear = settings.unclear_layers(architecture)
         self._projections = {
             tensor.name.partition("/projection/")[0]
             for tensor in tensors
@@ -100,6 +102,8 @@ class Arrangement:
         try:
             if unit.kind == "fused_lstm" and unit.name in self._projections:
                 raise RefusalError("its state passes through a projection")
+            if not any(name in self._request.stated for name in names):
+                settings.check_understood(unit, self._unclear, self._layout)
             normalize(unit, self._request.forget_bias)
             table = self._layout.table
             parameters = table.get(f"{unit.kind}_{unit.rank}d") or table[unit.kind]

@@ -1,5 +1,6 @@
 """What only the user can say, asked for as options that are ready to paste."""
 
+import re
 import shlex
 
 from ..sources.tf_roles import is_recurrent, with_roles
@@ -8,6 +9,8 @@ from ..text import lines
 
 _MOST_OPTIONS = 500
 _BY_RANK = {1: "bias", 2: "dense_kernel", 3: "conv_kernel", 4: "conv_kernel", 5: "conv_kernel"}
+# As PyTorch, MindSpore and the layouts name parameters. Not every format can record a layout.
+_LAID_OUT = re.compile(r"[^/]*\.[^/]*(weight|bias|gamma|beta|mean|var|table|\bw\b)[^/.]*")
 
 _ROLES = (
     "the source does not say what these are for. Add these options, after checking each role "
@@ -30,8 +33,12 @@ class Questions:
 
     def ask_roles(self, tensors: list[Tensor]) -> None:
         for tensor in with_roles([t._replace(role=None) for t in tensors]):
-            scope = tensor.name.rpartition("/")[0]
-            guess = "none" if is_recurrent(scope) else _BY_RANK.get(len(tensor.shape), "none")
+            if _LAID_OUT.fullmatch(tensor.name):
+                self._add(_ROLES, "--role", tensor, "none", "by its name, it has a layout already")
+                continue
+            scope, _, leaf = tensor.name.rpartition("/")
+            unusual = is_recurrent(scope) or leaf in ("gamma", "beta")
+            guess = "none" if unusual else _BY_RANK.get(len(tensor.shape), "none")
             if guess == "dense_kernel" and "embed" in tensor.name.lower():
                 guess = "embedding"
             self._add(_ROLES, "--role", tensor, tensor.role or guess)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..architecture import Activation, Architecture, Layer
@@ -13,6 +14,13 @@ from .units import RefusalError, Unit
 
 _CELL_ACTIVATIONS = {"rnn": ("tanh", "relu"), "lstm": ("tanh",), "gru": ("tanh",)}
 
+# Keras's layers whose settings can make the same weights compute something else.
+_RECURRENT_CLASSES = ("SimpleRNN", "LSTM", "GRU", "RNN", "Bidirectional", "TimeDistributed")
+_CLASSES = {
+    **dict.fromkeys(_CELL_ACTIVATIONS, _RECURRENT_CLASSES),
+    "layer_norm": ("LayerNormalization",),
+}
+
 
 class Setting(NamedTuple):
     layer: str
@@ -21,11 +29,33 @@ class Setting(NamedTuple):
     advice: str | None  # None if the destination's default is the same.
 
 
+def unclear_layers(architecture: Architecture | None) -> dict[str, Layer]:
+    """By the names of their weights, the layers with a configuration that is not understood."""
+    layers = architecture.layers if architecture and architecture.outputs else ()
+    return {name: x for x in layers if x.kind == "unknown" for name in x.weights.values()}
+
+
+def check_understood(unit: Unit, unclear: Mapping[str, Layer], layout: Layout) -> None:
+    """Raise RefusalError if the layer has settings that `check_expressible` cannot judge."""
+    tensor = next(iter(unit.slots.values()))
+    layer = unclear.get(tensor.name)
+    if layer and layer.source_kind in _CLASSES.get(unit.kind, ()) and _is_fixed(unit, layout):
+        option = shlex.quote(f"{tensor.name}={tensor.role}")
+        raise RefusalError(
+            f"{layer.settings['reason']}, so it may compute something else "
+            f"(--role {option} says that it does not)"
+        )
+
+
+def _is_fixed(unit: Unit, layout: Layout) -> bool:
+    """TFLite builds all but an LSTM from single operations, which can express anything."""
+    return layout.channels_first or unit.kind == "lstm"
+
+
 def check_expressible(unit: Unit, layout: Layout) -> None:
     """Raise RefusalError if the layout's own layer would compute something else."""
     settings = unit.settings
-    # TFLite builds all but an LSTM from single operations, which can express anything.
-    if unit.kind in _CELL_ACTIVATIONS and (layout.channels_first or unit.kind == "lstm"):
+    if unit.kind in _CELL_ACTIVATIONS and _is_fixed(unit, layout):
         cell = _CELL_ACTIVATIONS[unit.kind] if layout.channels_first else None
         for key, allowed in (("activation", cell), ("recurrent_activation", ("sigmoid",))):
             if allowed and key in settings and settings[key].function not in allowed:
@@ -65,6 +95,9 @@ def travelling(
         for layer in architecture.layers:
             found += _activations(layer, layout)
             found += _edges(layer, layers)
+            if (joined := layer.settings.get("bidirectional")) not in (None, "concatenate"):
+                advice = f"the merge {joined!r} for its two directions, not a concatenation"
+                found.append(Setting(layer.name, "merge", joined, advice))
             for key, advice in _SWITCHES.items():
                 if layer.settings.get(key):
                     found.append(Setting(layer.name, key, "true", advice))
@@ -73,6 +106,7 @@ def travelling(
 
 _SWITCHES = {
     "go_backwards": "the input reversed in time",
+    "stateful": "the last state of each call as the first of the next",
     "mask_zero": "token 0 masked in the layers that follow",
     "causal": "a causal mask",
 }
@@ -87,6 +121,8 @@ def _activations(layer: Layer, layout: Layout) -> Iterator[Setting]:
         case Activation("hard_sigmoid", alpha) if abs(alpha - 1 / 6) > 1e-6:
             advice = f"a hard sigmoid of slope {alpha:.7g}, not 1/6"
             yield Setting(layer.name, "hard_sigmoid_slope", f"{alpha:.7g}", advice)
+        case Activation("relu") if layer.kind == "rnn":
+            yield Setting(layer.name, "nonlinearity", "relu", "nonlinearity='relu'")
         case Activation("gelu") if layout.title == "MindSpore":
             yield Setting(layer.name, "approximate", "false", "GELU(approximate=False)")
 
