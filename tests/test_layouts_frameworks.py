@@ -1,5 +1,6 @@
 """Keras models, converted by each layout, against real PyTorch, MindSpore and TFLite."""
 
+import platform
 import subprocess
 import sys
 import zlib
@@ -42,7 +43,7 @@ CASES = models.CASES | {
         lambda keras, x: keras.layers.MultiHeadAttention(2, 4, name="mha")(x, x)
     ),
     "flatten_then_norm": stack(
-        IMAGE, CONV, FLATTEN, ("Dropout", 0.5), NORM, ("Activation", "relu"), DENSE
+        IMAGE, CONV, FLATTEN, ("Dropout", 0.5), NORM, ("Activation", "tanh"), DENSE
     ),
     "flatten_1d": stack(ROW, ("Conv1D", 3, 6), FLATTEN, DENSE),
     "flatten_3d": stack(VOLUME, ("Conv3D", 2, 4), FLATTEN, DENSE),
@@ -54,7 +55,7 @@ CASES = models.CASES | {
     "two_branches": two_branches,
     "prelu_by_position": stack(IMAGE, ("PReLU",)),
 }
-TWINNED = [*twins.shared_twins(*[None] * 5), "dense", "layer_norm", "layer_norm_of_maps"]
+TWINNED = [*twins.shared_twins(*[None] * 6), "dense", "layer_norm", "layer_norm_of_maps"]
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +127,14 @@ def test_mindspore_gives_keras_output(saved, mindspore_outputs, case):
     error = mindspore_outputs / f"{case}.error"
     assert not error.exists(), error.read_text()
     assert_close(np.load(mindspore_outputs / f"{case}.npy"), saved(case).output)
+
+
+def test_mindspores_own_tanh_is_too_coarse_for_these_comparisons(mindspore_outputs):
+    """The reason for the twins' tanh, and for the warning in docs/layouts.md."""
+    x, own, exact = np.load(mindspore_outputs / "tanh.npy")
+    assert np.abs(exact - np.tanh(x)).max() < 3e-6
+    if platform.machine() == "x86_64":
+        assert 1e-5 < np.abs(own - np.tanh(x)).max() < 2e-4
 
 
 @pytest.mark.parametrize("layout", ["torch", "mindspore"])

@@ -12,7 +12,7 @@ import numpy as np
 BN = 1e-3  # Keras's epsilon.
 
 
-def shared_twins(nn, conv, dense, norm, transposed):
+def shared_twins(nn, conv, dense, norm, transposed, tanh):
     """The twins that read the same in both frameworks."""
     rnn = {"batch_first": True}
     return {
@@ -58,7 +58,7 @@ def shared_twins(nn, conv, dense, norm, transposed):
             "l3": dense(27, 4), "d": nn.ReLU(), "l4": dense(4, 4),
         },
         "flatten_then_norm": lambda: {
-            "l0": conv(2, 4, 3, 6), "a": nn.Flatten(), "l3": norm(1, 27, BN), "b": nn.ReLU(),
+            "l0": conv(2, 4, 3, 6), "a": nn.Flatten(), "l3": norm(1, 27, BN), "b": tanh(),
             "l5": dense(27, 4),
         },
         "flatten_1d": lambda: {"l0": conv(1, 4, 3, 6), "a": nn.Flatten(), "l2": dense(9, 4)},
@@ -84,11 +84,22 @@ def torch_twins():
     def transposed(rank, *arguments):
         return getattr(nn, f"ConvTranspose{rank}d")(*arguments)
 
-    return shared_twins(nn, conv, nn.Linear, norm, transposed) | {
+    return shared_twins(nn, conv, nn.Linear, norm, transposed, nn.Tanh) | {
         "dense": lambda: {"l0": nn.Linear(4, 4), "a": nn.ReLU(), "l2": nn.Linear(4, 4, False)},
         "layer_norm": lambda: {"l0": nn.LayerNorm(4, BN)},
         "layer_norm_of_maps": lambda: {"l0": conv(2, 4, 3, 6), "l1": nn.LayerNorm((3, 3, 3), BN)},
     }
+
+
+def mindspore_tanh():
+    """On the CPU nn.Tanh is off by up to 1e-4, near 5. The sigmoid is good to 1e-6."""
+    from mindspore import nn, ops
+
+    class Tanh(nn.Cell):
+        def construct(self, x):
+            return 2 * ops.sigmoid(2 * x) - 1
+
+    return Tanh()
 
 
 def mindspore_twins():
@@ -104,7 +115,7 @@ def mindspore_twins():
     def transposed(rank, *arguments):
         return getattr(nn, f"Conv{rank}dTranspose")(*arguments, pad_mode="pad", has_bias=True)
 
-    return shared_twins(nn, conv, nn.Dense, norm, transposed) | {
+    return shared_twins(nn, conv, nn.Dense, norm, transposed, mindspore_tanh) | {
         "dense": lambda: {
             "l0": nn.Dense(4, 4), "a": nn.ReLU(), "l2": nn.Dense(4, 4, has_bias=False)
         },
@@ -161,6 +172,9 @@ if __name__ == "__main__":
     import mindspore
 
     mindspore.set_context(mode=mindspore.GRAPH_MODE)
+    x = mindspore.Tensor(np.linspace(-9, 9, 1001, dtype=np.float32))
+    curves = (x, mindspore.nn.Tanh()(x), mindspore_tanh()(x))
+    np.save(Path(sys.argv[1], "tanh"), [curve.asnumpy() for curve in curves])
     for case in sys.argv[2:]:
         stem = Path(sys.argv[1], case)
         try:
