@@ -108,6 +108,14 @@ def test_the_exit_status_of_diff(rng, tmp_path, out, cli):
     assert (printed.status, "out.bin: 'w' fails its checksum" in printed.err) == (2, True)
 
 
+def test_a_path_or_name_cannot_forge_a_line(tmp_path):
+    path = tmp_path / "a\nforged.bin"
+    bw.save({"w\nforged": np.ones(2)}, path)
+    for result in (bw.verify(path), bw.diff(path, {"v": np.ones(2)})):
+        assert "\\nforged" in str(result)
+        assert "\nforged" not in str(result)
+
+
 def test_mean_relative_error():
     assert bw.mean_relative_error([0, 1, 2, -1], [0, 1, 4, 1]) == pytest.approx(2.5 / 3)
     assert bw.mean_relative_error(np.zeros(3), np.zeros(3)) == 0

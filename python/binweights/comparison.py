@@ -14,7 +14,7 @@ from .files import StrPath
 from .numeric import as_numbers, in_storage_order
 from .sources import SourceOptions, open_source
 from .tensor import Shape, Tensor
-from .text import count
+from .text import count, lines
 from .weights import by_name
 from .wording import columns
 
@@ -66,7 +66,7 @@ class Comparison(NamedTuple):
         raise TypeError("`if diff(a, b)` could mean either. Test `.ok`.")
 
     def __str__(self) -> str:
-        return "\n".join([*self._unpaired(), *self._errors(), self._verdict()])
+        return lines(*self._unpaired(), *self._errors(), self._verdict())
 
     def __repr__(self) -> str:
         return f"<Comparison: {self._verdict()}>"

@@ -14,7 +14,7 @@ from .manifest import manifest_path, quantization_of, read_manifest
 from .sources import Source, SourceOptions, open_source
 from .sources.bin import Index, describe, read_index
 from .tensor import Tensor, stored
-from .text import count, human_size
+from .text import count, human_size, lines
 
 _MOST_PROBLEMS = 40  # In the summary.
 
@@ -34,9 +34,8 @@ class Verification(NamedTuple):
         return self.ok
 
     def __str__(self) -> str:
-        lines = [*self.passed, *self.problems[:_MOST_PROBLEMS]]
         verdict = "ok" if self.ok else f"FAILED, with {count(len(self.problems), 'problem')}"
-        return "\n".join([*lines, f"{self.path}: {verdict}."])
+        return lines(*self.passed, *self.problems[:_MOST_PROBLEMS], f"{self.path}: {verdict}.")
 
     def record(self, problems: list[str], success: str) -> None:
         self.problems.extend(problems)
@@ -94,7 +93,8 @@ def verify(
         from .graph.proof import compare_with_keras
 
         proof = compare_with_keras(path, against, config=options.get("config"))
-        result.record([] if proof.ok else [str(proof)], str(proof))
+        table = lines(*str(proof).split("\n"))
+        result.record([] if proof.ok else [table], table)
     return result
 
 
