@@ -7,7 +7,15 @@ import pytest
 
 import binweights as bw
 from binweights import records
-from support import assert_same, need, numpy_dtype, random_array, read_by_manifest, write_h5
+from support import (
+    assert_same,
+    flip_bit,
+    need,
+    numpy_dtype,
+    random_array,
+    read_by_manifest,
+    write_h5,
+)
 
 
 def test_any_numpy_layout_is_flattened_row_major(rng, out):
@@ -194,3 +202,18 @@ def test_what_is_no_path_is_refused(path):
 def test_text_does_not_pass_for_true(out, option):
     with pytest.raises(bw.OptionError, match=f"{option} takes True or False"):
         bw.save({"w": np.ones(1)}, out, **{option: "false"})
+
+
+def test_ten_thousand_tensors_keep_their_values_progress_and_names_in_errors(rng, out):
+    tensors = {f"w{n}": row for n, row in enumerate(random_array(rng, (10_000, 3)))}
+    calls = []
+    bw.save(tensors, out, progress=lambda *call: calls.append(call))
+    assert_same(read_by_manifest(out), tensors)
+    assert calls == sorted(calls)
+    assert calls[0][0] < calls[-1][0]
+    assert {total for _, total in calls} == {120_000}
+    flip_bit(out, 64 + 64 * 9000)
+    with pytest.raises(bw.SourceError, match="'w9000' fails its checksum"):
+        bw.load(out)
+    with pytest.raises(bw.CastError, match="'w9999'"):
+        bw.save(tensors | {"w9999": np.float32([1e9])}, out, dtype="float16")

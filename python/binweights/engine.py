@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 from math import inf, isfinite, log10
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,8 @@ from .errors import BinweightsError, CastError, damaged
 from .files import File, changed, unreadable
 from .spool import Spool
 from .tensor import Array, Tensor, stored
+
+_BATCH = 4096  # Tensors at a time, as the core's description of one takes about a kilobyte.
 
 
 class Settings(NamedTuple):
@@ -83,8 +86,9 @@ class Engine:
 
     def verify(self, tensors: list[Tensor]) -> None:
         """Check the CRCs that the source stores for these tensors."""
-        with self.explaining(tensors):
-            _core.verify(tensors, self.settings)
+        for part, settings in self._batches(tensors):
+            with self.explaining(tensors[part]):
+                _core.verify(tensors[part], settings)
 
     @contextmanager
     def explaining(self, tensors: list[Tensor], output: Writable | None = None) -> Iterator[None]:
@@ -113,6 +117,26 @@ class Engine:
     def _write(
         self, tensors: list[Tensor], output: Writable | None, offsets: list[int]
     ) -> list[int]:
+        crcs: list[int] = []
+        for part, settings in self._batches(tensors):
+            crcs += self._write_batch(tensors[part], output, offsets[part], settings)
+        return crcs
+
+    def _batches(self, tensors: list[Tensor]) -> Iterator[tuple[slice, Settings]]:
+        """Parts of `tensors`, each with settings that report its progress as that of the whole."""
+        parts = [slice(first, first + _BATCH) for first in range(0, len(tensors), _BATCH)]
+        if (progress := self.settings.progress) is None or len(parts) == 1:
+            yield from ((part, self.settings) for part in parts)
+            return
+        ends = [0, *accumulate(sum(t.nbytes for t in tensors[part]) for part in parts)]
+        for part, (start, end) in zip(parts, pairwise(ends), strict=True):
+            progress(start, ends[-1])  # A batch may be done before the core's first report.
+            within = partial(_report_part, progress, start, end, ends[-1])
+            yield part, self.settings._replace(progress=within)
+
+    def _write_batch(
+        self, tensors: list[Tensor], output: Writable | None, offsets: list[int], settings: Settings
+    ) -> list[int]:
         moved = list(tensors)
         encodings: list[_core._Encoding] = []
         for number, tensor in enumerate(tensors):
@@ -129,9 +153,7 @@ class Engine:
         fd = -1 if output is None else output.fd
         lasting = output is not None and not isinstance(output, Spool)
         with self.explaining(tensors, output):
-            crcs, flushed, results = _core.write(
-                moved, encodings, fd, offsets, lasting, self.settings
-            )
+            crcs, flushed, results = _core.write(moved, encodings, fd, offsets, lasting, settings)
         self._count(tensors, flushed)
         for (number, *_), (scales, largest, signal, noise) in zip(encodings, results, strict=True):
             tensor = tensors[number]
@@ -147,6 +169,12 @@ class Engine:
     def _path_of(self, fd: int, tensors: list[Tensor]) -> str:
         files = (v.storage for t in tensors for v in t.views if isinstance(v.storage, File))
         return next((file.path for file in files if file.fd == fd), self.subject)
+
+
+def _report_part(
+    progress: Callable[[int, int], None], start: int, end: int, total: int, done: int, of: int
+) -> None:
+    progress(start + (end - start) * done // max(of, 1), total)
 
 
 def _decibels(largest_error: float, signal: float, noise: float) -> float:

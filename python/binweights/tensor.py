@@ -6,7 +6,7 @@ cpp/bindings/translate.cpp reads these tuples by position, so new fields go at t
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -124,6 +124,11 @@ def column_major(shape: Shape, dtype: str) -> Shape:
     return row_major(shape[::-1], dtype)[::-1]
 
 
+@cache
+def _origin(rank: int) -> Shape:
+    return (0,) * rank
+
+
 def stored(
     name: str,
     dtype: str,
@@ -136,5 +141,5 @@ def stored(
 ) -> Tensor:
     """A tensor that lies in one place; row-major unless `strides` says otherwise."""
     strides = row_major(shape, dtype) if strides is None else strides
-    view = View(storage, offset, dtype, (0,) * len(shape), shape, strides, big_endian, checksum)
+    view = View(storage, offset, dtype, _origin(len(shape)), shape, strides, big_endian, checksum)
     return Tensor(name, name, dtype, shape, (view,))

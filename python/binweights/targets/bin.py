@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -122,10 +123,19 @@ def _without_values(tensor: Tensor) -> Tensor:
 
 
 def _details(job: Job, tensor: Tensor) -> str:
-    if not (tensor.role or tensor.axes or tensor.steps or tensor.quantization):
-        return ""
+    if not (tensor.steps or tensor.quantization):
+        return _role_details(tensor.role, tensor.axes)
     details: dict[str, Any] = {"role": tensor.role, "axes": tensor.axes, "steps": tensor.steps}
     details["quantization"] = quantization_of(
         tensor, job.engine.scales.get(tensor.name), job.engine
     )
+    return _members(details)
+
+
+@lru_cache(maxsize=256)
+def _role_details(role: str | None, axes: tuple[str, ...] | None) -> str:
+    return _members({"role": role, "axes": axes})
+
+
+def _members(details: dict[str, Any]) -> str:
     return _to_json({key: value for key, value in details.items() if value})[1:-1]
