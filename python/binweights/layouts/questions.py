@@ -50,7 +50,7 @@ class Questions:
         self._add(_FLATTENS, "--flatten", tensor, ",".join(map(str, likely or "HWC")), why)
 
     def problems(self) -> list[str]:
-        found = []
+        found: list[str] = []
         for question, options in self._options.items():
             rest = len(options) - _MOST_OPTIONS
             more = [f"and {rest:,} more; a glob can name many."] if rest > 0 else []
