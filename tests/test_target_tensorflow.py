@@ -160,7 +160,8 @@ def test_a_foreign_file_called_checkpoint_is_not_replaced(tmp_path):
 
 
 @pytest.mark.parametrize("dst", ["", "new/", "model.index"])
-def test_the_destination_must_be_a_prefix(tmp_path, dst):
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_destination_must_be_a_prefix(tmp_path, dst, dry_run):
     with pytest.raises(bw.OutputError, match="prefix"):
-        save(f"{tmp_path}/{dst}", 1)
+        save(f"{tmp_path}/{dst}", 1, dry_run=dry_run)
     assert os.listdir(tmp_path) == []

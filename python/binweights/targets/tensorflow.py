@@ -41,13 +41,12 @@ class Writer(Foreign):
             return "TensorFlow reserves this name. Rename it with --map."
         return None
 
+    def check(self, tensors: list[Tensor], path: str) -> None:
+        _split_prefix(path)
+        super().check(tensors, path)
+
     def _write(self, job: Job) -> None:
-        folder, stem = os.path.split(job.path)
-        if not stem or os.path.isdir(job.path):
-            example = os.path.join(job.path, "model")
-            raise OutputError(f"{job.path}: this is a folder. Give a prefix, such as {example}.")
-        if stem.endswith(".index"):
-            raise OutputError(f"{job.path}: give the checkpoint's prefix, without .index.")
+        folder, stem = _split_prefix(job.path)
         name = stem if self._step is None else f"{stem}-{self._step}"
         job.outputs.make_folder(folder)
         # In this order, a new checkpoint is complete when its index appears, and listed after that.
@@ -67,6 +66,16 @@ class Writer(Foreign):
             job.outputs.commit()
         else:
             job.outputs.commit(before=history.update, after=history.prune)
+
+
+def _split_prefix(path: str) -> tuple[str, str]:
+    folder, stem = os.path.split(path)
+    if not stem or os.path.isdir(path):
+        example = os.path.join(path, "model")
+        raise OutputError(f"{path}: this is a folder. Give a prefix, such as {example}.")
+    if stem.endswith(".index"):
+        raise OutputError(f"{path}: give the checkpoint's prefix, without .index.")
+    return folder, stem
 
 
 def _entry(tensor: Tensor, offset: int, crc: int) -> _Entry:
