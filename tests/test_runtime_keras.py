@@ -29,6 +29,17 @@ def residual(keras, x):
     return [layers.Add()([y, y]), layers.Activation("tanh")(shared)]
 
 
+@graph((23, 40, 30))
+def in_place(keras, x):
+    """Outputs that replace their input over several bands, or their residual, or neither."""
+    layers = keras.layers
+    x = layers.Conv2D(30, 3, dilation_rate=3, **SAME)(layers.Conv2D(30, (4, 3), **SAME)(x))
+    x = layers.Add()([x, layers.Conv2D(30, 2, **SAME)(x)])
+    for size in (1, 5):
+        x = layers.Add()([x, layers.Conv2D(30, size, **SAME)(layers.Conv2D(12, 1)(x))])
+    return x
+
+
 @graph((30, 5))
 def bidirectional_states(keras, x):
     lstm = keras.layers.LSTM(19, return_state=True, **SEQUENCES)
@@ -46,6 +57,15 @@ def masked_bidirectional(keras, x):
 
 MORE = {
     "residual": residual,
+    "in_place": in_place,
+    "padded_pools": stack(
+        IMAGE,
+        ("Conv2D", 4, 1, {"activation": "relu"}),
+        *[("ZeroPadding2D", 1), ("MaxPooling2D", 2), ("Rescaling", -1.0)] * 2,
+        ("Conv2D", 4, 1, {"activation": "relu"}),
+        ("ZeroPadding2D", 1),
+        ("AveragePooling2D", 2),
+    ),
     "bidirectional_states": bidirectional_states,
     "masked_bidirectional": masked_bidirectional,
     "masked": stack((6,), MASKED, ("LSTM", 4, SEQUENCES), ("Dense", 3), ("SimpleRNN", 4)),

@@ -2,7 +2,7 @@
 #include <pybind11/numpy.h>
 
 #include <algorithm>
-#include <binweights/runtime/self_test.hpp>
+#include <binweights/runtime.hpp>
 #include <optional>
 
 #include "../core/operators.hpp"
@@ -48,6 +48,15 @@ struct File {
     }
     if (shapes.size() != graph.input_count()) require(Error::kBadGraph);
     return shapes;
+  }
+
+  bool is_stateful() const {
+    for (std::size_t i = 0; i < graph.size(); ++i) {
+      const runtime::Node node = graph.node(i);
+      const bool is_recurrent = static_cast<runtime::Op>(node.op) == runtime::Op::kRecurrent;
+      if (is_recurrent && node.parameters[runtime::kStateful] != 0) return true;
+    }
+    return false;
   }
 
   py::dict metadata() const {
@@ -165,6 +174,7 @@ void define(py::module_& parent) {
   py::class_<File>(module, "File")
       .def(py::init<const py::buffer&, bool>())
       .def("inputs", &File::inputs)
+      .def("is_stateful", &File::is_stateful)
       .def("metadata", &File::metadata)
       .def("graph", &File::graph_bytes);
   py::class_<Plan>(module, "Plan")

@@ -100,7 +100,7 @@ class Model:
             if self._last is None or self._last[0] != request:
                 self._last = None  # Frees the old arena first.
                 plan = self._plan(request)
-                self._last = (request, plan, plan.state_size() > 0 and self._has_memory)
+                self._last = (request, plan, self._carry_state or self._file.is_stateful())
             _, plan, remembers = self._last
             state = self._state(layers, len(arrays[0]), plan) if remembers else None
             try:
@@ -150,10 +150,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.path!r}: {self._inputs_text()} -> {', '.join(self.outputs)}>"
-
-    @cached_property
-    def _has_memory(self) -> bool:
-        return self._carry_state or any(n.parameters.get("stateful") for n in self.graph().nodes)
 
     def _state(self, layers: tuple[str, ...], batch: int, plan: runtime.Plan) -> Array:
         if layers not in self._states:

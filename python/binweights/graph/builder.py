@@ -14,7 +14,7 @@ from typing import Any
 from ..architecture import Activation, Layer
 from ..roles import ROLES, SPATIAL, axes_of
 from ..tensor import Tensor
-from .nodes import INNER, INPUT_SLOTS, MAX_AXES, OPS, SLOTS, Node, Operand
+from .nodes import INNER, INPUT_SLOTS, MAX_AXES, MAX_WINDOW, OPS, SLOTS, Node, Operand
 
 UNBOUNDED = (-inf, inf)
 _IN_ORDER = tuple(range(MAX_AXES))
@@ -133,7 +133,7 @@ class Builder:
         return self.add("batch_norm", x, operands=operands, **parameters)
 
     def absorb_padding(self, x: int, window: dict[str, Any]) -> int:
-        """Let a convolution's window add the zeros that `x` would. Returns its new input."""
+        """Let a window add the zeros that `x` would. Returns its new input."""
         node = self.nodes[x]
         if (
             window.get("same")
@@ -144,8 +144,13 @@ class Builder:
         sides = [node.parameters[side] for side in ("before", "after")]
         if any(side[0] or side[3] or min(side) < 0 for side in sides):
             return x
-        for key, side in zip(("before", "after"), sides, strict=True):
-            window[key] = (window[key][0] + side[1], window[key][1] + side[2])
+        wider = {
+            key: (window[key][0] + side[1], window[key][1] + side[2])
+            for key, side in zip(("before", "after"), sides, strict=True)
+        }
+        if max(map(max, wider.values())) > MAX_WINDOW:
+            return x
+        window.update(wider)
         return _first_input(node)
 
     def _can_extend(self, x: int, *unused: str) -> bool:

@@ -100,11 +100,21 @@ def _conv_transpose(b: Builder, layer: Layer, x: int) -> int:
     return b.add("conv_transpose", x, operands=operands, groups=groups, **_window(layer.settings))
 
 
+def _padding_fits(window: dict[str, Any]) -> bool:
+    sides = (window.get(side, (0, 0)) for side in ("before", "after"))
+    return all(n < size for side in sides for n, size in zip(side, window["size"], strict=True))
+
+
 def _pool(b: Builder, layer: Layer, x: int) -> int:
     window = _window(layer.settings)
-    for side in ("before", "after"):
-        if any(n >= size for n, size in zip(window.get(side, ()), window["size"], strict=False)):
-            raise UnsupportedError("padding as wide as its window")
+    if not _padding_fits(window):
+        raise UnsupportedError("padding as wide as its window")
+    wider = dict(window)
+    inner = b.absorb_padding(x, wider)
+    # After a ReLU, zeros that are added cannot change a maximum.
+    is_rectified = b.nodes[inner].parameters.get("clamp", (-1,))[0] == 0
+    if layer.settings["method"] == "max" and is_rectified and _padding_fits(wider):
+        x, window = inner, wider
     return b.add("pool", x, average=int(layer.settings["method"] == "average"), **window)
 
 

@@ -9,7 +9,7 @@ from ..architecture import Architecture, Layer, Port
 from ..folding import FOLDED
 from ..shapes import infer_shapes
 from ..tensor import Tensor
-from ..text import count
+from ..text import count, printable
 from .builder import Builder, UnsupportedError
 from .layers import RULES, UNCLEAR_MASK, Flow
 from .nodes import INNER, MAX_AXES, MAX_NODES, Graph
@@ -52,7 +52,7 @@ def lower(architecture: Architecture, tensors: Mapping[str, Tensor]) -> Graph:
             outputs = _add(b, layer, flows)
         except UnsupportedError as error:
             why = f"{layer.source_kind} ({error})" if str(error) else layer.source_kind
-            refused.setdefault(why, []).append(layer.name)
+            refused.setdefault(printable(why), []).append(layer.name)
             # A stand-in lets the layers after it be judged too.
             outputs = [Flow(b.add("constant"), shape) for shape in layer.shapes or ()]
         for index, flow in enumerate(outputs):

@@ -46,6 +46,8 @@ struct Needs {
   std::uint32_t rank;
   std::uint64_t scratch;
   std::uint32_t state;
+  // A bit for each input that the output may replace, if no other operand lies there too.
+  std::uint32_t replaces;
 };
 
 // Whether an operator's output may lie where its first input does.

@@ -82,19 +82,31 @@ inline Error check_conv(const Call& call, Needs& needs) noexcept {
     const std::uint64_t cells = std::uint64_t{span_of(c.y, c.band_rows)} * span_of(c.x, c.x.out);
     if (cells > kMaxValues) return Error::kModelTooLarge;
     needs.scratch += cells * call.operands[0].dims.n[3];
+    // A band's output then lands only on rows that have been copied already.
+    if (c.y.stride == 1 && c.y.out == c.y.in && c.y.before < c.y.extent) needs.replaces |= 1;
+  }
+  // Sums that take a single block are not stored until the residual has been read.
+  if (kernel.n[0] * kernel.n[1] <= kMaxPieces && kernel.count / kernel.n[3] <= kPanelDepth) {
+    needs.replaces |= 1 << kResidual;
   }
   return check_finish(call, needs);
 }
 
-// Copies what the output rows from `row` on read, padding included.
+// Copies what the output rows from `row` on read, padding included. The rows that the band before
+// also read come from that band, since the output may have replaced them in the input.
 inline void copy_band(const Call& call, const Convolution& c, size_t row, size_t rows,
                       float* band) noexcept {
   const size_t channels = call.operands[0].dims.n[3];
   const size_t length = span_of(c.x, c.x.out) * channels;
   const size_t left = smaller(c.x.before, span_of(c.x, c.x.out)) * channels;
   const size_t inside = smaller(c.x.in * channels, length - left);
-  size_t y = row * c.y.stride - c.y.before;  // In the leading padding, wraps round.
-  for (size_t count = span_of(c.y, rows); count != 0; --count, ++y, band += length) {
+  const size_t shared = row != 0 ? larger(c.y.extent, c.y.stride) - c.y.stride : 0;
+  if (shared != 0) {
+    std::memmove(band, band + c.band_rows * c.y.stride * length, shared * length * sizeof(float));
+    band += shared * length;
+  }
+  size_t y = row * c.y.stride + shared - c.y.before;  // In the leading padding, wraps round.
+  for (size_t count = span_of(c.y, rows) - shared; count != 0; --count, ++y, band += length) {
     if (y >= c.y.in) {
       clear(band, length);
       continue;

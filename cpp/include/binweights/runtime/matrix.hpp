@@ -302,7 +302,7 @@ inline void add_rows(const float* in, const T* weights, size_t stride, size_t co
 template <class T>
 inline void add_run(const Product& p, const float* in, size_t first, size_t columns,
                     float* sums) noexcept {
-  constexpr size_t kDepth = kTileVectors > 1 ? 8 : 1;
+  constexpr size_t kDepth = kTileVectors > 1 ? 4 : 1;  // More rows at once fight over cache sets.
   const T* weights = static_cast<const T*>(p.weights->data) + first;
   size_t k = 0;
   for (; kDepth > 1 && k + kDepth <= p.depth; k += kDepth) {

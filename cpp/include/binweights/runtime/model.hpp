@@ -218,7 +218,7 @@ class Model {
     if (error != Error::kOk) return error;
     const runtime::Dims& in = call.operands[0].dims;
     if ((in.count == 0) != (chosen.op == runtime::Op::kConstant)) return Error::kBadGraph;
-    runtime::Needs needs = {{in.n[0], in.n[1], in.n[2], in.n[3]}, in.rank, 0, 0};
+    runtime::Needs needs = {{in.n[0], in.n[1], in.n[2], in.n[3]}, in.rank, 0, 0, 0};
     runtime::Step& step = steps_[i];
     error = chosen.check(call, needs);
     if (error == Error::kOk) error = runtime::set_dims(step.dims, needs.n, needs.rank);
@@ -229,14 +229,31 @@ class Model {
     step.state = static_cast<std::uint32_t>(state);
     state += runtime::padded(needs.state);
 
-    if (chosen.sharing == runtime::Sharing::kNever || step.dims.count != in.count) return error;
-    const std::uint16_t home = steps_[node.operands[0]].home;
-    std::uint16_t& last = steps_[home].buffers[0].last;
-    if (chosen.sharing == runtime::Sharing::kAlways || last == i) {
-      step.home = home;
-      if (step.buffers[0].last > last) last = step.buffers[0].last;
+    share(i, node, chosen.sharing, needs.replaces);
+    return Error::kOk;
+  }
+
+  // Puts a node's value where one of its inputs lies, if the operator allows that.
+  void share(std::size_t i, const runtime::Node& node, runtime::Sharing sharing,
+             std::uint32_t replaces) noexcept {
+    runtime::Step& step = steps_[i];
+    for (std::size_t slot = 0; slot < runtime::kInputSlots; ++slot) {
+      if (node.operands[slot] == runtime::kAbsent) continue;
+      const runtime::Step& from = steps_[node.operands[slot]];
+      std::size_t readers = 0;
+      for (const std::uint32_t other : node.operands) {
+        if (other < runtime::kTensorOperand && steps_[other].home == from.home) ++readers;
+      }
+      const bool allowed = (slot == 0 && sharing != runtime::Sharing::kNever) ||
+                           ((replaces >> slot & 1) != 0 && readers == 1);
+      std::uint16_t& last = steps_[from.home].buffers[0].last;
+      if (allowed && from.dims.count == step.dims.count &&
+          (last == i || sharing == runtime::Sharing::kAlways)) {
+        step.home = from.home;
+        if (step.buffers[0].last > last) last = step.buffers[0].last;
+        return;
+      }
     }
-    return error;
   }
 
   Error plan(std::size_t i, const ModelOptions& options, std::uint64_t& state) noexcept {
