@@ -44,7 +44,7 @@ class Score(NamedTuple):
 
 
 def is_records(path: str) -> bool:
-    """Whether this file, or the first that this glob matches, is framed or compressed as records."""
+    """Whether this file, or a glob's first match, is framed or compressed as records."""
     with closing(Inputs()) as inputs:
         file = inputs.open(expand(path)[0])
         return core.starts_with_record(file.head(12)) or compression_of(file) is not None
