@@ -96,10 +96,13 @@ def embed_array(src: str, dst: str) -> None:
 def array_with_numpy(src: str, dst: str) -> None:
     import numpy as np
 
-    texts = np.array([b"%3d,\n" % byte for byte in range(256)])
-    with open(dst, "wb") as file:
+    texts = np.array([b"%3d," % byte for byte in range(256)]).view(np.uint32)
+    with open(f"{src}.bin", "rb") as source, open(dst, "wb") as file:
         file.write(b"const unsigned char model[] = {\n")
-        file.write(texts.take(np.fromfile(f"{src}.bin", np.uint8)))
+        while data := source.read(64_000):
+            text = texts.take(np.frombuffer(data, np.uint8)).data
+            lines = [text[at : at + 1000] for at in range(0, len(text), 1000)]  # C allows 4,095.
+            file.write(b"\n".join([*lines, b""]))
         file.write(b"};\n")
         flush(file)
 

@@ -1,3 +1,4 @@
+#include "../core/c_array.hpp"
 #include "../core/deflate_blocks.hpp"
 #include "../core/hdf5_filters.hpp"
 #include "translate.hpp"
@@ -33,11 +34,25 @@ std::vector<std::size_t> likely_block_starts(const py::bytes& piece) {
   return core::likely_block_starts(start_of(data), data.size());
 }
 
+py::bytes spell_bytes(const py::bytes& piece) {
+  const std::string_view data = piece;
+  py::bytes text(nullptr, core::spelled_size(data.size()));
+  char* into = PyBytes_AsString(text.ptr());
+  {
+    const py::gil_scoped_release no_gil;
+    core::spell_bytes(start_of(data), data.size(), into);
+  }
+  return text;
+}
+
 void define(py::module_& parent) {
   py::module_ module = parent.def_submodule("codecs");
   module.def("unshuffle", unshuffle);
   module.def("fletcher32", fletcher32);
   module.def("likely_block_starts", likely_block_starts);
+  module.def("spell_bytes", spell_bytes);
+  module.def("spelled_size", core::spelled_size);
+  module.attr("BYTES_PER_LINE") = core::kBytesPerLine;
 }
 
 const Topic kTopic(define);
