@@ -92,6 +92,13 @@ def test_a_model_is_rebuilt_exactly_when_it_changes(project, installed, generato
     assert build(project) == (True, "w int32 2")
     (project / "main.cpp").touch()
     assert build(project) == (False, "w int32 2")
+    (project / "old.json").write_text('{"w": "u"}')
+    (project / "recipe.toml").write_text('dtype = "int32"\nmap = "old.json"\n')
+    assert build(project) == (True, "u int32 2")
+    (project / "old.json").unlink()
+    (project / "recipe.toml").write_text('dtype = "int32"\n')
+    run("cmake", "--build", project / "build")  # With Make, this one build converts twice.
+    assert build(project) == (False, "w int32 2")
     (project / "map.json").write_text('{"w": "v"}')
     describe(project, FIND, "add_executable(app main.cpp)", model.format("--map map.json"))
     assert build(project) == (True, "v int32 2")
