@@ -1,5 +1,6 @@
 """One zlib stream on one thread and on several, against zlib."""
 
+import threading
 import zlib
 from contextlib import closing
 
@@ -35,29 +36,37 @@ CONTENTS = {
     "noise": lambda rng: rng.bytes(2_000_000),
     "mixed": lambda rng: b"".join(weights(rng, 250_000) + bytes(3_000_000) for _ in range(3)),
     "nested": lambda rng: zlib.compress(weights(rng, 600_000), 1),  # Stored, with true headers.
+    "zeros": lambda rng: bytes(20_000_000),
+    "repeats": lambda rng: b"".join(rng.bytes(900) * 3 for _ in range(1500)),
     "nothing": lambda rng: b"",
 }
 
 
+@pytest.mark.parametrize("strategy", [zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_HUFFMAN_ONLY])
 @pytest.mark.parametrize("kind", CONTENTS)
-def test_any_content_comes_back(inflated, rng, kind):
+def test_any_content_comes_back_and_its_checksum_is_verified(inflated, rng, kind, strategy):
     content = CONTENTS[kind](rng)
-    data = zlib.compress(content, 0 if kind == "nested" else 2)
+    stream = zlib.compressobj(0 if kind == "nested" else 2, strategy=strategy)
+    data = stream.compress(content) + stream.flush()
     for threads in (1, 3):
         assert zlib.crc32(inflated(data, threads)) == zlib.crc32(content)
+        with pytest.raises(bw.BinweightsError, match="checksum"):
+            inflated(data[:-1] + bytes([data[-1] ^ 1]), threads)
 
 
 def test_other_threads_do_most_of_the_work_on_weights(inflated, rng, monkeypatch):
     in_order = []
 
-    def counted(stream, data, *names):
-        in_order.append(len(data))
-        return inflate.drain(stream, data, *names)
+    class Counted(inflate.Inflater):
+        def until(self, end):
+            if threading.current_thread() is threading.main_thread():
+                in_order.append(end - self.position)
+            return super().until(end)
 
-    monkeypatch.setattr(inflate_ahead, "drain", counted)
+    monkeypatch.setattr(inflate_ahead, "Inflater", Counted)
     data = zlib.compress(weights(rng))
     inflated(data, 2)
-    assert sum(in_order) < len(data) / 3
+    assert 0 < sum(in_order) < len(data) / 3
 
 
 @pytest.mark.parametrize("past_the_segment", range(-1, 7))

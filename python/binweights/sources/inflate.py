@@ -1,13 +1,14 @@
 """Inflates zlib streams, in bounded pieces and with their checksums verified."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from isal import igzip_lib
 
 from ..errors import damaged
 from ..files import File
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 512 << 10
 LONG_BYTES = 16 << 20  # A stream of this size is worth sharing among threads.
 
 
@@ -19,21 +20,29 @@ def inflate(file: File, offset: int, size: int, what: str, threads: int = 1) -> 
         yield from inflate_ahead(file, offset, size, what, threads)
         return
     stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
-    for start in range(0, size, _PIECE_BYTES):
-        data = file.read(offset + start, min(_PIECE_BYTES, size - start), what)
-        yield from drain(stream, data, file.path, what)
-        if stream.eof:
-            return
-    raise damaged(file.path, f"the compressed data of {what} ends early")
+    yield from Inflater(stream, file, offset, what).until(offset + size)
+    if not stream.eof:
+        raise damaged(file.path, f"the compressed data of {what} ends early")
 
 
-def drain(
-    stream: igzip_lib.IgzipDecompressor, data: bytes, path: str, what: str
-) -> Iterator[bytes]:
-    """All that comes out of `stream` once it has `data`."""
-    yield _feed(stream, data, 2 * _PIECE_BYTES, path, what)
-    while not (stream.eof or stream.needs_input):
-        yield _feed(stream, b"", 2 * _PIECE_BYTES, path, what)
+@dataclass
+class Inflater:
+    stream: igzip_lib.IgzipDecompressor
+    file: File
+    position: int  # Of the first byte that the stream has not had.
+    what: str
+
+    def until(self, end: int) -> Iterator[bytes]:
+        """All that comes out of the bytes before `end`, or before the stream's own end."""
+        while not self.stream.eof:
+            data = b""
+            if self.stream.needs_input:
+                if self.position >= end:
+                    return
+                size = min(_PIECE_BYTES, end - self.position)
+                data = self.file.read(self.position, size, self.what)
+                self.position += size
+            yield _feed(self.stream, data, 2 * _PIECE_BYTES, self.file.path, self.what)
 
 
 def inflate_whole(data: bytes, size: int, path: str, what: str) -> bytes:

@@ -4,6 +4,7 @@ A stream can only be inflated from its start, since each part may copy from the 
 But weights copy little. An inflater that joins at a block's header, with a false history, soon
 gives true bytes only. Where its last 32 KiB equal those of the inflater that came from the start,
 the two are in the same state, and it can take over. Where they differ, its work is dropped.
+Either way, the checksum of the whole is computed from the bytes that were given out.
 """
 
 from __future__ import annotations
@@ -11,14 +12,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
 from .._core.codecs import likely_block_starts
-from ..errors import damaged
+from ..errors import SourceError, damaged
 from ..files import File
-from .inflate import drain
+from .inflate import Inflater
 
 SEGMENT_BYTES = 4 << 20  # Of compressed data, for one thread at a time.
 _WINDOW = 32 << 10
@@ -30,8 +32,8 @@ _MAX_TRIALS = 2000  # and how many places are tried.
 
 class _Guess(NamedTuple):
     history: bytes  # What came out last before the segment.
-    content: bytes
-    stream: igzip_lib.IgzipDecompressor  # It has had all of the segment.
+    content: deque[bytes]
+    inflater: Inflater  # It has had all of the segment.
 
 
 def inflate_ahead(file: File, offset: int, size: int, what: str, threads: int) -> Iterator[bytes]:
@@ -41,7 +43,8 @@ def inflate_ahead(file: File, offset: int, size: int, what: str, threads: int) -
         raise damaged(file.path, f"{what} cannot be inflated (it has no zlib header)")
     first, end = offset + 2, offset + size
     segments = [range(i, min(i + SEGMENT_BYTES, end)) for i in range(first, end, SEGMENT_BYTES)]
-    stream, history, checksum = igzip_lib.IgzipDecompressor(), b"", 1
+    inflater = Inflater(igzip_lib.IgzipDecompressor(), file, first, what)
+    history, checksum = b"", 1
     guesses: deque[Future[_Guess | None]] = deque()
     credit = 4  # Guessing stops in a stream where it seldom works.
     with ThreadPoolExecutor(threads) as pool:
@@ -49,43 +52,62 @@ def inflate_ahead(file: File, offset: int, size: int, what: str, threads: int) -
             guess = guesses.popleft() if guesses else None
             if credit > 0:
                 ahead = segments[number + 1 + len(guesses) : number + 1 + threads]
-                guesses.extend(pool.submit(_guess, file, first, later) for later in ahead)
+                guesses.extend(pool.submit(_guess, file, first, later, what) for later in ahead)
             found = guess.result() if guess else None
             if found and found.history == history:
-                stream, credit = found.stream, credit + 1
-                pieces: Iterator[bytes] = iter((found.content,))
+                inflater, credit = found.inflater, credit + 1
+                pieces = _emptied(found.content)
             else:
                 credit -= 1
-                pieces = drain(stream, file.read(segment.start, len(segment)), file.path, what)
+                pieces = inflater.until(segment.stop)
             for piece in pieces:
                 checksum = isal_zlib.adler32(piece, checksum)
                 history = (history + piece[-_WINDOW:])[-_WINDOW:]
                 yield piece
-            if stream.eof:
-                trailer = segment.stop - len(stream.unused_data)
+            if inflater.stream.eof:
+                trailer = inflater.position - len(inflater.stream.unused_data)
                 if trailer + 4 > end or file.read(trailer, 4) != checksum.to_bytes(4, "big"):
                     raise damaged(file.path, f"{what} fails its checksum")
                 return
     raise damaged(file.path, f"the compressed data of {what} ends early")
 
 
-def _guess(file: File, first: int, segment: range) -> _Guess | None:
-    start = max(first, segment.start - _RUN_UP - _SEARCH)
-    before = file.read(start, segment.start - start)
-    most = 2 * SEGMENT_BYTES  # What is more compressible than this copies too much anyway.
-    for place, _ in zip(_places(before), range(_MAX_TRIALS), strict=False):
+def _emptied(pieces: deque[bytes]) -> Iterator[bytes]:
+    while pieces:
+        yield pieces.popleft()
+
+
+def _guess(file: File, first: int, segment: range, what: str) -> _Guess | None:
+    joined = _join(file, max(first, segment.start - _RUN_UP - _SEARCH), segment.start)
+    if joined is None:
+        return None
+    history, stream = joined
+    guess = _Guess(history, deque(), Inflater(stream, file, segment.start, what))
+    room = 2 * len(segment)  # What is more compressible than this copies too much anyway.
+    try:
+        for piece in guess.inflater.until(segment.stop):
+            if (room := room - len(piece)) < 0:
+                return None
+            guess.content.append(piece)
+    except SourceError:  # If the damage is real, the inflater from the start meets it too.
+        return None
+    return guess
+
+
+def _join(file: File, start: int, end: int) -> tuple[bytes, igzip_lib.IgzipDecompressor] | None:
+    """A stream that joined within this range and has had the rest of it, and its history."""
+    data = file.read(start, end - start)
+    for place in islice(_places(data), _MAX_TRIALS):
         stream = igzip_lib.IgzipDecompressor(zdict=bytes(_WINDOW))
         try:
-            history = stream.decompress(memoryview(before)[place:], most)[-_WINDOW:]
-            if stream.eof:
-                continue
-            # In data that repeats, two inflaters could agree though one is a few bytes behind.
-            if not stream.needs_input or history.find(history[-256:]) != _WINDOW - 256:
-                return None
-            content = stream.decompress(file.read(segment.start, len(segment)), most)
+            history = stream.decompress(memoryview(data)[place:], 2 * len(data))[-_WINDOW:]
         except igzip_lib.IsalError:  # type: ignore[misc]
             continue
-        return _Guess(history, content, stream) if len(content) < most else None
+        if stream.eof:
+            continue
+        # In data that repeats, two inflaters could agree though one is a few bytes behind.
+        repeats = history.find(history[-256:]) != _WINDOW - 256
+        return (history, stream) if stream.needs_input and not repeats else None
     return None
 
 
