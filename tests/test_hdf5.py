@@ -2,6 +2,7 @@
 
 import itertools
 import zlib
+from contextlib import suppress
 
 import h5py
 import ml_dtypes
@@ -283,3 +284,32 @@ def test_nesting_has_a_limit(path):
     assert len(read(write_h5(path, {"g/" * 100 + "w": np.ones(1)}))) == 1
     with pytest.raises(bw.BinweightsError, match="nested too deeply"):
         bw.open(write_h5(path, {"g/" * 101 + "w": np.ones(1)}))
+
+
+def test_the_shortcut_never_gives_values_that_h5py_does_not(path, rng):
+    """After any damage to the structures, a dataset that both can read is the same in both."""
+    kinds = itertools.product("ab", ("<f4", ">f4", "<i4"), ((2, 3), (3, 2)), "xy")
+    tensors = {f"{g}/{i}": random_array(rng, s).astype(d) for i, (g, d, s, _) in enumerate(kinds)}
+    whole = write_h5(path, tensors).read_bytes()
+    assert_same(read(path), tensors)
+    compared = 0
+    for offset in rng.choice(np.flatnonzero(np.frombuffer(whole, "u1")), 300):
+        path.write_bytes(whole)
+        flip_bit(path, offset, int(rng.integers(8)))
+        try:
+            found = read(path)
+        except bw.BinweightsError:
+            continue
+        with h5py.File(path) as file:
+            for name, values in found.items():
+                with suppress(KeyError, OSError, RuntimeError):
+                    assert_same(values, file[name][...])
+                    compared += 1
+    assert compared > 50 * len(tensors)
+
+
+def test_a_name_that_h5py_cannot_find_is_damage(path):
+    write_h5(path, {f"name{i}": np.full(2, i) for i in range(4)})
+    path.write_bytes(path.read_bytes().replace(b"name2", b"name7"))
+    with pytest.raises(bw.BinweightsError, match="impossible names"):
+        read(path)

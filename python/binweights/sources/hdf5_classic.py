@@ -18,6 +18,7 @@ _SPACE, _LINK_INFO, _TYPE, _EXTERNAL, _LAYOUT, _FILTERS, _MORE, _TABLE = 1, 2, 3
 _SOFT_LINK = 2
 _MAX_BYTES = 32 << 20  # Of a group's names, or of an object's header.
 _MAX_LEVEL = 8
+_BLOCK_BYTES = 8192
 
 _HEADER = Struct("<BxHxxxxI").unpack_from  # Version, messages, bytes.
 _MESSAGE = Struct("<HH").unpack_from  # Type, bytes.
@@ -45,6 +46,7 @@ class Shortcut:
     def __init__(self, hdf5: Hdf5File) -> None:
         self._file = hdf5.file
         self._base = hdf5.base
+        self._block, self._block_start = b"", 0
         self._usable = hdf5.root.id.get_create_plist().get_sizes() == (8, 8)
 
     def look(self, address: int) -> list[Link] | Contiguous | None:
@@ -63,9 +65,15 @@ class Shortcut:
         return None
 
     def _read(self, address: int, size: int) -> bytes:
-        if size > _MAX_BYTES:
-            raise _UnusualError
-        return self._file.read(self._base + address, size)
+        """A group's header, tree and names lie close together, so a read takes a block."""
+        start = address - self._block_start
+        if start < 0 or start + size > len(self._block):
+            if size > _MAX_BYTES:
+                raise _UnusualError
+            offset = self._base + address
+            ahead = max(size, min(_BLOCK_BYTES, self._file.size - offset))
+            self._block, self._block_start, start = self._file.read(offset, ahead), address, 0
+        return self._block[start : start + size]
 
     def _messages(self, address: int) -> dict[int, bytes]:
         version, count, size = _HEADER(self._read(address, 16))

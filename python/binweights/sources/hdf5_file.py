@@ -69,9 +69,12 @@ def links_of(group: h5g.GroupID, path: str) -> list[Link]:
         lambda name, info: links.append((name, info.u if info.type == h5l.TYPE_HARD else None)),
         info=True,
         idx_type=h5.INDEX_CRT_ORDER if tracked else h5.INDEX_NAME,
+        order=h5.ITER_INC,
     )
-    names = {name for name, _ in links}
-    if len(names) != len(links) or not all(map(is_name, names)):
+    names = [name for name, _ in links]
+    # The library lists a name that damage has put out of order, but could not find it.
+    in_order = tracked or names == sorted(names)
+    if not in_order or len(set(names)) != len(names) or not all(map(is_name, names)):
         raise damaged(path, "a group has impossible names")
     return links
 

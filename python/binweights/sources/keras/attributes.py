@@ -65,8 +65,11 @@ class Groups:
         if not self.has(path := normalized(path)):
             return None
         root, name = self._root, path.encode() or b"."
-        if h5a.exists(root, key.encode(), obj_name=name):
+        try:
             return _strings(h5a.open(root, key.encode(), obj_name=name))
+        except KeyError:
+            if h5a.exists(root, key.encode(), obj_name=name):  # Then it is damaged.
+                raise
         texts = []
         for index in count():
             if not h5a.exists(root, part := f"{key}{index}".encode(), obj_name=name):
