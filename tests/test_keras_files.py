@@ -14,7 +14,7 @@ from binweights.roles import axes_of
 from binweights.shapes import infer_shapes
 from keras_models import graph, randomize, stack
 from keras_mutations import check_mutations
-from support import assert_same, flip_bit, manifest_of, need, read_by_manifest
+from support import assert_same, code_blocks, flip_bit, manifest_of, need, read_by_manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -531,3 +531,19 @@ def test_mutated_configs(keras, case, rng, tmp_path):
     for name in ("model.h5", "model.keras"):
         path = save(model, tmp_path / name)
         assert 0 < check_mutations(path, json.loads(model.to_json()), tmp_path, 40) < 40
+
+
+def test_the_manuals_examples(keras3, tmp_path, monkeypatch, rng, cli):
+    monkeypatch.chdir(tmp_path)
+    model = keras3.Sequential([keras3.Input((3,)), keras3.layers.Dense(2, name="fc")])
+    randomize(model, rng)
+    for name in ("model.keras", "model.weights.h5", "model.h5"):
+        save(model, tmp_path / name)
+    (tmp_path / "model.json").write_text(model.to_json())
+    for line in code_blocks("docs/keras.md", "sh")[0].splitlines():
+        assert cli(*line.split()[1:]).status == 0
+        assert_holds_the_weights(read_by_manifest("model.bin"), model)
+        (tmp_path / "model.bin").unlink()
+    exec(code_blocks("docs/keras.md", "python")[0], {"model": model})
+    for name in ("model.bin", "live.bin"):
+        assert_holds_the_weights(read_by_manifest(name), model)

@@ -255,10 +255,13 @@ def test_public_networks(file, count, name, shape):
         assert weights[name].shape == shape
 
 
-def test_the_manuals_example(tmp_path, monkeypatch, rng):
+def test_the_manuals_examples(tmp_path, monkeypatch, rng, cli):
     monkeypatch.chdir(tmp_path)
     variables, weights = vgg19(rng, narrow=64, classes=2)
     write_v7("imagenet-vgg-verydeep-19.mat", variables)
+    for line in code_blocks("docs/matlab.md", "sh")[0].splitlines():
+        assert cli(*line.split()[1:]).status == 0
+    assert_same(read_by_manifest("vgg19.bin")["conv1_1/kernel"], weights["conv1_1"][0])
     exec(code_blocks("docs/matlab.md", "python")[0], found := {})
     assert_same(found["kernel"], weights["conv1_1"][0])
     assert (tuple(found["mean"]), len(found["labels"])) == (VGG19_MEAN, 2)
