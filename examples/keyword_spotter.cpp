@@ -2,8 +2,8 @@
 //
 //   binweights convert kws.h5 kws.bin --self-test
 //   binweights embed kws.bin kws.c
-//   binweights inspect kws.bin    # Lists the operators, and gives the arena's size.
-//   c++ -std=c++17 -I"$(binweights --include-dir)" -DARENA_BYTES=66496 keyword_spotter.cpp kws.c
+//   binweights inspect kws.bin    # Lists the operators, and gives N.
+//   c++ -std=c++17 -I"$(binweights --include-dir)" -DARENA_BYTES=N keyword_spotter.cpp kws.c
 //
 // The exit status is 0, or the binweights::Error.
 #include <binweights/runtime.hpp>

@@ -14,6 +14,7 @@ FLAGS += [f"-I{ROOT / 'cpp' / 'include'}"]
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "-Os"]
 CORTEX_M4 += ["-ffunction-sections", "-fdata-sections"]
 BOARD = ["--specs=rdimon.specs", "-Wl,--gc-sections,-u,vectors,--section-start=.vectors=0"]
+BOARD += ["--specs=nano.specs"]
 EMULATOR = [
     "qemu-system-arm",
     "-M",
@@ -80,7 +81,6 @@ def test_the_keyword_spotter_runs_on_a_cortex_m4_in_under_32_kb_of_code(tmp_path
     # The whole image but the model: reader, runtime, the C library and its start-up.
     text, data = map(int, run("arm-none-eabi-size", program).stdout.split()[6:8])
     code = text + data - model.stat().st_size
-    print(f"{code:,} bytes of code")
     assert code < 32_000
     symbols = run("arm-none-eabi-nm", "-C", program).stdout
     assert "run_conv(" in symbols

@@ -364,3 +364,11 @@ def test_a_self_test_needs_a_graph(rng, out):
     with pytest.raises(bw.OptionError, match=r"--self-test needs a graph(.|\n)*Conv3D"):
         bw.convert(keras_models.build(need("keras"), "conv3d", rng), out, self_test=True)
     assert not out.exists()
+
+
+def test_no_self_test_is_stored_that_could_hardly_fail(out):
+    """The two weights differ by less than bfloat16 can tell, and only their difference counts."""
+    model = stack((1,), ("Dense", 2), ("Dense", 1))(need("keras"))
+    model.set_weights([np.array([[1, 1.001]]), np.zeros(2), np.array([[1], [-1]]), np.zeros(1)])
+    with pytest.raises(bw.BinweightsError, match="rounded weights change the output by 100%"):
+        bw.convert(model, out, dtype="bfloat16", self_test=True)

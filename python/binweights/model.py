@@ -118,20 +118,20 @@ class Model:
 
     def preprocess(self, images: Any) -> Array:
         """Images, channels last, as float32 less the stored mean pixel if there is one."""
-        images = np.asarray(images, np.float32)
+        pixels: Array = np.asarray(images, np.float32)
         text = self.metadata.get("mean_pixel")
         if text is None:
-            return images
+            return pixels
         try:
             mean = np.array([float(part) for part in text.split(",")], np.float32)
         except ValueError:
             mean = np.empty(0, np.float32)
-        if mean.shape not in ((1,), images.shape[-1:]) or not np.isfinite(mean).all():
+        if mean.shape not in ((1,), pixels.shape[-1:]) or not np.isfinite(mean).all():
             raise OptionError(
                 f"{self.path}: the metadata mean_pixel, {text[:100]!r}, must be one number or one "
-                f"for each channel, and the images have the shape {list(images.shape)}."
+                f"for each channel, and the images have the shape {list(pixels.shape)}."
             )
-        centred: Array = images - mean
+        centred: Array = pixels - mean
         return centred
 
     def arena_size(self, *shapes: Sequence[int]) -> int:

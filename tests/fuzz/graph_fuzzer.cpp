@@ -31,7 +31,7 @@ std::vector<std::uint8_t> result_of(const Reader& reader, std::size_t size, std:
     const Value out = model.output(i);
     std::size_t count = 1;
     for (const std::uint32_t length : out.shape) count *= length;
-    require(count == out.values.size() && std::strlen(out.name.data()) == out.name.size());
+    require(count == out.values.size() && out.name.find('\0') == std::string_view::npos);
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(out.values.data());
     result.insert(result.end(), bytes, bytes + sizeof(float) * count);
   }

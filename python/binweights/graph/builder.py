@@ -95,7 +95,7 @@ class Builder:
 
     def pad(self, x: int, widths: Sequence[tuple[int, int]], length: Sequence[int] = ()) -> int:
         before, after = (placed(side) for side in zip(*widths, strict=True))
-        more = {"length": placed(length)} if length else {}
+        more: dict[str, Any] = {"length": placed(length)} if length else {}
         return self.add("rearrange", x, order=_IN_ORDER, before=before, after=after, **more)
 
     def concatenate(self, parts: Sequence[int], axis: int) -> int:

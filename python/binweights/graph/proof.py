@@ -25,6 +25,7 @@ from . import reference
 
 TOLERANCE = 1e-4
 _STEADY = 1e-5
+_LARGEST_STORED_ERROR = 0.3  # A self-test that allowed more could hardly fail.
 # Rounded weights move every output. These bounds still catch a wrong layer.
 _ROUNDED_TOLERANCES = {"float16": 1e-2, "bfloat16": 1e-1, "int8": 1e-1}
 
@@ -97,6 +98,11 @@ def store_self_test(
     inputs, expected = ([x[:1] for x in arrays] for arrays in (proof.inputs, proof.outputs))
     model.reset()
     error = max(map(_error, model.run(inputs, model.outputs), expected))
+    if error > _LARGEST_STORED_ERROR:
+        raise BinweightsError(
+            f"{source.path}: no self-test can be stored, since the rounded weights change the "
+            f"output by {error:.0%} of its largest value. Choose a finer --dtype or --quantize."
+        )
     tolerance = float(f"{TOLERANCE + 1.5 * error:.2g}")
     values = np.concatenate([[tolerance], *(x.ravel() for x in (*inputs, *expected))], dtype="<f4")
     target.attachments["self_test"] = stored("self_test", "float32", values.shape, values)

@@ -184,7 +184,7 @@ def _names_of_code(item: Any) -> Iterator[str]:
         except ValueError:
             return
     if isinstance(item, dict):
-        kind, module = item.get("class_name"), item.get("module")
+        kind, module = item.get("class_name"), item.get("module", "keras")
         if kind in _CODE:
             yield kind
         elif kind == "function":

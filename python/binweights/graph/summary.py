@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..errors import OptionError
 from ..model import Model, OpenShape, shape_text
 from .nodes import OPS
 
@@ -12,7 +13,7 @@ class Summary(NamedTuple):
     inputs: dict[str, OpenShape]
     outputs: list[str]
     operators: list[str]  # As C++ names them in binweights::runtime.
-    arena_bytes: int | None  # None if it depends on an input's open length.
+    arena_bytes: int | None  # None unless the stored input shapes give one.
 
     def __str__(self) -> str:
         inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in self.inputs.items())
@@ -28,5 +29,8 @@ def summarise(path: str) -> Summary:
     model = Model(path, verify=False)
     used = {node.op for node in model.graph().needed()} - {"input"}
     operators = ["k" + op.title().replace("_", "") for op in OPS if op in used]
-    is_open = any(None in shape for shape in model.inputs.values())
-    return Summary(model.inputs, model.outputs, operators, None if is_open else model.arena_size())
+    try:
+        arena = model.arena_size()
+    except OptionError:  # A length is open, or only a smaller input would fit in an arena.
+        arena = None
+    return Summary(model.inputs, model.outputs, operators, arena)

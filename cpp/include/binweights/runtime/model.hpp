@@ -55,7 +55,7 @@ class Model {
     const std::size_t step_bytes = graph_.size() * sizeof(runtime::Step);
     const std::size_t plan_bytes = (step_bytes + 2 * outputs + kLine - 1) / kLine * kLine;
     arena_size_ = kLine + plan_bytes;
-    if (size < arena_size_) return Error::kArenaTooSmall;
+    if (arena == nullptr || size < arena_size_) return Error::kArenaTooSmall;
     auto* start = static_cast<std::uint8_t*>(arena);
     start += (0 - reinterpret_cast<std::uintptr_t>(arena)) % kLine;
     for (std::size_t at = 0; at < step_bytes; at += sizeof(runtime::Step)) {

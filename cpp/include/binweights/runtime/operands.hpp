@@ -14,7 +14,8 @@ inline Error set_dims(Dims& dims, const std::int64_t (&n)[kMaxAxes], std::size_t
   std::int64_t count = 1;
   for (std::size_t axis = 0; axis < kMaxAxes; ++axis) {
     if (n[axis] < 1 || (axis + rank < kMaxAxes && n[axis] != 1)) return Error::kBadInputShape;
-    if (n[axis] > kMaxValues || (count *= n[axis]) > kMaxValues) return Error::kModelTooLarge;
+    if (n[axis] > kMaxValues || count * n[axis] > kMaxValues) return Error::kModelTooLarge;
+    count *= n[axis];
     dims.n[axis] = static_cast<std::uint32_t>(n[axis]);
   }
   dims.rank = static_cast<std::uint32_t>(rank);

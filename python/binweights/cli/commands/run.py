@@ -54,8 +54,8 @@ def run(arguments: Namespace) -> int:
         inputs.open(arguments.model)
         heads = [inputs.open(path).head(len(_NPY)) for path in arguments.inputs]
         if len(heads) != len(model.inputs):
-            names = ", ".join(map(repr, model.inputs))
-            raise OptionError(f"{model.path}: give one file for each of its inputs: {names}.")
+            wanted = ", ".join(map(repr, model.inputs))
+            raise OptionError(f"{model.path}: give one file for each of its inputs: {wanted}.")
         names = model.outputs if arguments.layer is None else [arguments.layer]
         arrays = [
             _array(path, shape) if head == _NPY else _image(model, path, shape)
@@ -119,7 +119,7 @@ def _saved(path: str, results: dict[str, Array]) -> bytes:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, values)
     elif len(results) == 1:
-        np.save(data, *results.values())
+        np.save(data, next(iter(results.values())))
     else:
         raise OptionError(
             f"{path}: the model has {len(results)} outputs. Save to a .npz file, or give --layer."
