@@ -17,9 +17,10 @@ class Copier {
   void copy(const std::byte* in, std::byte* out, Axes axes, std::int64_t size);
 
  private:
+  bool weave(const std::byte* in, std::byte* out, Axes axes, std::int64_t size) const;
   bool transpose(const std::byte* in, std::byte* out, Axes axes, std::int64_t size);
-  template <std::size_t kSize>
-  void copy_elements(const std::byte* in, std::byte* out, Axes axes);
+  template <std::size_t kPart>
+  void copy_elements(const std::byte* in, std::byte* out, Axes axes, std::int64_t size);
 
   const Kernels& kernels_;
   std::vector<std::int64_t> in_offsets_;

@@ -14,6 +14,7 @@ namespace binweights::core {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{50};
+constexpr std::int64_t kMostThreads = 16;  // Each has about 1 MB of buffers besides its tile.
 
 struct Stopped : std::exception {};
 
@@ -37,7 +38,7 @@ int crew_size(const Settings& settings, std::int64_t total_bytes, int threads_pe
   if (busy == 1) return 1;
   const int wanted =
       settings.threads > 0 ? settings.threads : std::min(threads_per_cpu * os::cpu_count(), 8);
-  return static_cast<int>(std::min<std::int64_t>(wanted, busy));
+  return static_cast<int>(std::min<std::int64_t>({wanted, busy, kMostThreads}));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::int64_t kSmallWrite = 64 << 10;  // Smaller ones are collected,
 constexpr std::int64_t kCollected = 512 << 10;  // up to this size.
-constexpr std::int64_t kLeastDirect = 512 << 10;
+constexpr std::int64_t kLeastDirect = 256 << 10;
 constexpr std::int64_t kWritePiece = 2 << 20;
 constexpr std::int64_t kWriteBackStep = 4 << 20;
 // The most that may be on its way to the disk, which bounds the final fsync and so Ctrl-C's wait.

@@ -9,6 +9,7 @@ namespace binweights::core {
 namespace {
 
 constexpr auto kBlock = static_cast<std::int64_t>(kBlockLength);
+constexpr std::int64_t kCheapGap = 2 << 10;  // Reading this many bytes costs less than a call.
 
 // Flips and sorts the axes so that the walk ascends through the storage.
 template <class Out>
@@ -301,9 +302,9 @@ void Gatherer::read_blocks(const View& view, const Pipeline& pipeline, std::int6
     const std::int64_t at = view.blocks_at + bytes_of(view.dtype, offset + from);
     const std::int64_t skip = (offset + from) % kBlock;
     const std::int64_t size = bytes_of(view.dtype, skip + run + kBlock - 1);
-    if (view.fd >= 0) os::read_at(view.fd, blocks_.at_least(size), size, at);
+    if (view.fd >= 0) os::read_at(view.fd, stored_.at_least(size), size, at);
     kernels_.quantizing.decode_blocks(view.dtype,
-                                      view.fd >= 0 ? blocks_.at_least(size) : pipeline.memory + at,
+                                      view.fd >= 0 ? stored_.at_least(size) : pipeline.memory + at,
                                       static_cast<std::size_t>(skip), static_cast<std::size_t>(run),
                                       reinterpret_cast<float*>(into + to));
   });
@@ -323,16 +324,42 @@ void Gatherer::read_strip(const View& view, const Pipeline& pipeline, std::int64
     return;
   }
   const std::int64_t run = take_run(axes, &Axis::in, size) * size;
+  const bool close = !axes.empty() && axes.back().in <= run + kCheapGap;
   const bool scattered = element_count(axes) >= 16;
+  if (close) read_across_gaps(view.fd, offset, axes, run, into);
+  if (close && pipeline.crc == nullptr) return;
   for_each(axes, [&](std::int64_t from, std::int64_t to) {
-    if (scattered) {
-      reader_.read_at(view.fd, into + to, run, offset + from);
-    } else {
-      os::read_at(view.fd, into + to, run, offset + from);
-    }
+    if (!close && scattered) reader_.read_at(view.fd, into + to, run, offset + from);
+    if (!close && !scattered) os::read_at(view.fd, into + to, run, offset + from);
     if (pipeline.crc != nullptr && view.checksum) {
       crc_.add(*pipeline.crc, view.checksum->size, offset + from - view.checksum->offset, into + to,
                run);
+    }
+  });
+}
+
+// Reads runs of `run` bytes many at a time, with what lies between them, and packs them.
+void Gatherer::read_across_gaps(int fd, std::int64_t offset, Axes axes, std::int64_t run,
+                                std::byte* into) {
+  const std::int64_t most = std::max(settings_.strip_bytes, run);
+  std::size_t outer = axes.size() - 1;  // The axis along which the reads advance.
+  std::int64_t span = run;              // Of one step along it.
+  for (; outer > 0; --outer) {
+    const std::int64_t whole = span + axes[outer].in * (axes[outer].extent - 1);
+    if (whole > most || axes[outer - 1].in > whole + kCheapGap) break;
+    span = whole;
+  }
+  Axes inner;
+  while (axes.size() > outer) inner.push_back(axes.take(outer));
+  const Axis along = inner[0];
+  const std::int64_t steps = 1 + (most - span) / std::max<std::int64_t>(along.in, 1);
+  std::byte* stored = stored_.at_least(most);
+  for_each(axes, [&](std::int64_t from, std::int64_t to) {
+    for (std::int64_t i = 0; i < along.extent; i += steps) {
+      inner[0].extent = std::min(steps, along.extent - i);
+      os::read_at(fd, stored, span + (inner[0].extent - 1) * along.in,
+                  offset + from + i * along.in);
+      copier_.copy(stored, into + to + i * along.out, inner, run);
     }
   });
 }

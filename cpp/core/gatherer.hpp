@@ -47,6 +47,7 @@ class Gatherer {
                   Axes axes);
   void read_strip(const View& view, const Pipeline& pipeline, std::int64_t offset, Axes axes,
                   std::byte* into);
+  void read_across_gaps(int fd, std::int64_t offset, Axes axes, std::int64_t run, std::byte* into);
   void read_blocks(const View& view, const Pipeline& pipeline, std::int64_t offset, Axes axes,
                    std::byte* into);
   bool multiply(const View& view, const Factors& factors, std::int64_t offset, Axes axes,
@@ -58,7 +59,7 @@ class Gatherer {
   Copier copier_;
   CrcShare crc_;
   os::Buffer scratch_;
-  os::Buffer blocks_;
+  os::Buffer stored_;  // Blocks, or runs with their gaps.
   os::OwnReader reader_;
 };
 

@@ -28,6 +28,17 @@ struct Transposition {
   std::size_t size;  // 1, 2, 4 or 8.
 };
 
+// Joins a few rows into one in which their elements take turns, or parts such a row again.
+struct Weaving {
+  const std::byte* in;
+  std::byte* out;
+  bool joins;
+  std::int64_t stride;  // From one of the separate rows to the next, in bytes.
+  std::size_t rows;     // 2, 3 or 4.
+  std::size_t length;   // Of each of them.
+  std::size_t size;     // 1, 2, 4 or 8.
+};
+
 // How far quantised values lie from the originals.
 struct Loss {
   float largest = 0;  // Of the errors.
@@ -111,6 +122,7 @@ struct Kernels {
   Cast (*find_cast)(DType from, DType to);
   void (*swap_bytes)(std::byte* data, std::size_t words, std::size_t word_size);
   void (*transpose)(const Transposition& job);
+  void (*weave)(const Weaving& job);
   const QuantizingKernels& quantizing;
   const ReducingKernels<float>& floats;
   const ReducingKernels<double>& doubles;

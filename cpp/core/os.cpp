@@ -104,14 +104,16 @@ std::byte* Buffer::at_least(std::int64_t size) {
   if (wanted < kHugePage / 2) {
     data_ = static_cast<std::byte*>(::operator new(wanted, kPage));
   } else {
-    wanted = (wanted + kHugePage - 1) / kHugePage * kHugePage;
+    // A short tail, such as the room to start anywhere in a page, is not worth a huge page.
+    const std::size_t huge = (wanted + kHugePage * 7 / 8) / kHugePage * kHugePage;
+    wanted = std::max(wanted, huge);
     void* block = ::mmap(nullptr, wanted + kHugePage, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw std::bad_alloc();
     block_ = block;
     data_ = static_cast<std::byte*>(block) + -reinterpret_cast<std::uintptr_t>(block) % kHugePage;
 #ifdef MADV_HUGEPAGE
-    ::madvise(data_, wanted, MADV_HUGEPAGE);
+    ::madvise(data_, huge, MADV_HUGEPAGE);
 #endif
   }
   size_ = wanted;

@@ -213,7 +213,25 @@ struct AllPairs {
   static void test(const Kernels& kernels) { (row<Types>(kernels), ...); }
 };
 
+void test_weaving(const Kernels& kernels, std::size_t size, std::size_t rows, std::size_t length) {
+  Bytes apart(rows * length * size);
+  for (std::byte& byte : apart) byte = static_cast<std::byte>(below(256));
+  Bytes woven(apart.size());
+  for (std::size_t i = 0; i < rows * length; ++i) {
+    std::memcpy(&woven[(i % length * rows + i / length) * size], &apart[i * size], size);
+  }
+  const auto stride = static_cast<std::int64_t>(length * size);
+  Bytes out(apart.size());
+  kernels.weave({apart.data(), out.data(), true, stride, rows, length, size});
+  CHECK(out == woven);
+  kernels.weave({woven.data(), out.data(), false, stride, rows, length, size});
+  CHECK(out == apart);
+}
+
 void test_moves(const Kernels& kernels, std::size_t size) {
+  for (const std::size_t length : kCounts) {
+    for (const std::size_t rows : {2, 3, 4}) test_weaving(kernels, size, rows, length);
+  }
   for (int round = 0; round < 20; ++round) {
     const std::size_t rows = 2 + below(40);
     const std::size_t columns = 2 + below(40);

@@ -10,6 +10,7 @@ const Kernels kKernels = {
     find_cast,
     swap_bytes,
     transpose,
+    weave,
     kQuantizing,
     kFloats,
     kDoubles,

@@ -58,7 +58,38 @@ void transpose_as(const Transposition& job) {
   transpose_blocks<T, (kWidth / sizeof(T) < 16 ? kWidth / sizeof(T) : 16)>(job);
 }
 
+// The compiler turns these loops into shuffles.
+template <class T, std::int64_t kRows, bool kJoins>
+void weave_rows(const std::byte* __restrict in, std::byte* __restrict out, std::int64_t stride,
+                std::int64_t length) {
+  constexpr std::int64_t kSize = sizeof(T);
+  for (std::int64_t i = 0; i < length; ++i) {
+#pragma GCC unroll 4
+    for (std::int64_t k = 0; k < kRows; ++k) {
+      const std::int64_t apart = k * stride + i * kSize;
+      const std::int64_t woven = (i * kRows + k) * kSize;
+      simd::store(out + (kJoins ? woven : apart), simd::load<T>(in + (kJoins ? apart : woven)));
+    }
+  }
+}
+
+template <class T, std::int64_t kRows = 2>
+void weave_as(const Weaving& job) {
+  if constexpr (kRows < 4) {
+    if (job.rows > kRows) return weave_as<T, kRows + 1>(job);
+  }
+  const auto loop = job.joins ? weave_rows<T, kRows, true> : weave_rows<T, kRows, false>;
+  loop(job.in, job.out, job.stride, static_cast<std::int64_t>(job.length));
+}
+
 }  // namespace
+
+void weave(const Weaving& job) {
+  if (job.size == 1) weave_as<std::uint8_t>(job);
+  if (job.size == 2) weave_as<std::uint16_t>(job);
+  if (job.size == 4) weave_as<std::uint32_t>(job);
+  if (job.size == 8) weave_as<std::uint64_t>(job);
+}
 
 void transpose(const Transposition& job) {
   if (job.size == 1) transpose_as<std::uint8_t>(job);

@@ -14,6 +14,7 @@ namespace binweights::core::BINWEIGHTS_ISA {
 Cast find_cast(DType from, DType to);
 void swap_bytes(std::byte* data, std::size_t words, std::size_t word_size);
 void transpose(const Transposition& job);
+void weave(const Weaving& job);
 
 extern const QuantizingKernels kQuantizing;
 extern const ReducingKernels<float> kFloats;
