@@ -127,6 +127,8 @@ def test_an_overflow_is_located_however_the_tensor_is_cut(rng, instruction_set):
         ((7, 7, 67, 301), (3, 0, 1, 2)),
         ((100_003, 3, 3), (0, 2, 1)),
         ((601, 499, 3), (1, 0, 2)),
+        ((3, 200_003, 5), (2, 0, 1)),
+        ((150_001, 3, 7), (2, 1, 0)),
     ],
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -139,6 +141,30 @@ def test_large_shapes_give_the_same_file_on_any_thread_count(rng, tmp_path, shap
         bw.convert(tmp_path / "in.bin", path, **options)
     assert_same(read_by_manifest(files[0])["w"], values.transpose(order).astype(numpy_dtype(dtype)))
     assert len({path.read_bytes() for path in files}) == 1
+
+
+@pytest.mark.parametrize("threads", [2, 4, 16])
+def test_an_overflow_in_a_tile_that_threads_share_is_located(tmp_path, out, threads):
+    values = np.zeros((4099, 2053), np.float32)
+    values[3001, 1999] = 1e6
+    bw.save({"w": values}, tmp_path / "in.bin")
+    options = {"dtype": "float16", "transpose": {"w": (1, 0)}, "threads": threads}
+    with pytest.raises(bw.CastError, match=r"element \[1999, 3001\] of the transposed"):
+        bw.convert(tmp_path / "in.bin", out, **options)
+
+
+def test_a_generator_may_reuse_one_buffer_for_small_and_large_arrays(rng, out):
+    buffer = np.empty(2000, np.int32)
+    sizes = [*[3] * 600, 1024, 1025, *rng.integers(1, 2000, 50), 7]
+
+    def arrays():
+        for number, size in enumerate(sizes):
+            buffer[:] = number
+            yield str(number), buffer[:size]
+
+    bw.save(arrays(), out)
+    found = [values.tolist() for values in bw.load(out).values()]
+    assert found == [[number] * size for number, size in enumerate(sizes)]
 
 
 def test_damage_that_looks_like_an_overflow_is_reported_as_damage(tmp_path, out):

@@ -1,4 +1,5 @@
 #include "../core/bin_index.hpp"
+#include "../core/engine.hpp"
 #include "translate.hpp"
 
 namespace binweights::bindings {
@@ -6,23 +7,24 @@ namespace {
 
 using TextMap = std::map<std::string, std::string>;
 
-core::BinEntry to_entry(const py::tuple& row) {
-  return {row[0].cast<std::string>(),
-          to_dtype(row[1]),
-          to_dims(row[2]),
-          row[3].cast<std::int64_t>(),
-          row[4].cast<std::int64_t>(),
-          row[5].cast<std::uint32_t>(),
-          row[6].is_none() ? format::kNoScales : row[6].cast<std::uint32_t>(),
-          row[7].cast<std::string>(),
-          row[8].cast<std::string>()};
+core::BinEntry to_entry(py::handle row) {
+  const py::handle scales = field(row, 6);
+  return {field(row, 0).cast<std::string>(),
+          to_dtype(field(row, 1)),
+          to_dims(field(row, 2)),
+          field(row, 3).cast<std::int64_t>(),
+          field(row, 4).cast<std::int64_t>(),
+          field(row, 5).cast<std::uint32_t>(),
+          scales.is_none() ? format::kNoScales : scales.cast<std::uint32_t>(),
+          field(row, 7).cast<std::string>(),
+          field(row, 8).cast<std::string>()};
 }
 
 std::int64_t finish_bin(int fd, int manifest_fd, const py::list& entries, std::size_t tensor_count,
                         std::uint32_t alignment, TextMap metadata, const std::string& details) {
   core::BinIndex index = {alignment, tensor_count, {}, std::move(metadata)};
   index.entries.reserve(entries.size());
-  for (const py::handle row : entries) index.entries.push_back(to_entry(row.cast<py::tuple>()));
+  for (const py::handle row : entries) index.entries.push_back(to_entry(row));
   const py::gil_scoped_release no_gil;
   const std::int64_t size = core::write_index(fd, index);
   core::write_manifest(manifest_fd, index, details);
@@ -31,13 +33,28 @@ std::int64_t finish_bin(int fd, int manifest_fd, const py::list& entries, std::s
 
 py::tuple read_bin(int fd, std::int64_t size) {
   const core::BinIndex index = core::read_index(fd, size);
+  std::array<py::str, kDTypeCount> dtypes;
+  for (std::uint8_t code = 0; code < kDTypeCount; ++code) {
+    dtypes[code] = name_of(static_cast<DType>(code));
+  }
+  const py::str empty;
   py::list entries;
   for (const core::BinEntry& e : index.entries) {
     const auto scales = e.scales == format::kNoScales ? std::nullopt : std::optional(e.scales);
-    entries.append(py::make_tuple(e.name, name_of(e.dtype), from_dims(e.shape), e.offset, e.nbytes,
-                                  e.crc, scales, "", ""));
+    entries.append(py::make_tuple(e.name, dtypes[static_cast<std::size_t>(e.dtype)],
+                                  from_dims(e.shape), e.offset, e.nbytes, e.crc, scales, empty,
+                                  empty));
   }
   return py::make_tuple(entries, index.tensor_count, index.alignment, index.metadata, index.id);
+}
+
+void verify_bin(int fd, const py::list& entries, const py::tuple& options) {
+  std::vector<core::Checked> ranges;
+  ranges.reserve(entries.size());
+  for (const py::handle row : entries) ranges.push_back({ranges.size(), fd, to_checksum(row, 3)});
+  const core::Settings settings = to_settings(options);
+  const py::gil_scoped_release no_gil;
+  core::verify_ranges(ranges, settings);
 }
 
 void define(py::module_& module) {
@@ -60,6 +77,7 @@ void define(py::module_& module) {
   });
   module.def("finish_bin", finish_bin);
   module.def("read_bin", read_bin);
+  module.def("verify_bin", verify_bin);
 }
 
 const Topic kTopic(define);

@@ -5,13 +5,6 @@
 namespace binweights::bindings {
 namespace {
 
-// Named tuples are read by position, which is several times faster than by name.
-py::handle field(py::handle tuple, Py_ssize_t position) {
-  PyObject* item = PyTuple_GetItem(tuple.ptr(), position);
-  if (item == nullptr) throw py::error_already_set();
-  return item;
-}
-
 core::Factors to_factors(py::handle object, std::int64_t pitch) {
   core::Axes axes;
   for (const py::handle axis : field(object, 3)) {
@@ -43,9 +36,7 @@ core::View to_view(py::handle object) {
   view.strides = to_dims(field(object, 5));
   view.big_endian = field(object, 6).cast<bool>();
   if (const py::handle checksum = field(object, 7); !checksum.is_none()) {
-    view.checksum = {field(checksum, 0).cast<std::int64_t>(),
-                     field(checksum, 1).cast<std::int64_t>(),
-                     field(checksum, 2).cast<std::uint32_t>()};
+    view.checksum = to_checksum(checksum, 0);
   }
   const py::handle factors = field(object, 8);
   for (Py_ssize_t i = 0; i < PyTuple_Size(factors.ptr()); ++i) {
@@ -71,6 +62,11 @@ core::Tensor to_tensor(py::handle object) {
 }
 
 }  // namespace
+
+core::Checksum to_checksum(py::handle tuple, Py_ssize_t first) {
+  return {field(tuple, first).cast<std::int64_t>(), field(tuple, first + 1).cast<std::int64_t>(),
+          field(tuple, first + 2).cast<std::uint32_t>()};
+}
 
 DType to_dtype(py::handle name) {
   const auto text = name.cast<std::string_view>();

@@ -22,6 +22,16 @@ struct Topic {
   const Topic* next;
 };
 
+// Named tuples are read by position, which is several times faster than by name.
+inline py::handle field(py::handle tuple, Py_ssize_t position) {
+  PyObject* item = PyTuple_GetItem(tuple.ptr(), position);
+  if (item == nullptr) throw py::error_already_set();
+  return item;
+}
+
+// From the offset, size and CRC that stand in a tuple from position `first` on.
+core::Checksum to_checksum(py::handle tuple, Py_ssize_t first);
+
 DType to_dtype(py::handle name);
 core::Dims to_dims(py::handle tuple);
 py::tuple from_dims(const core::Dims& dims);

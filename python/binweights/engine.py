@@ -70,8 +70,11 @@ class Engine:
 
         tensor = tensor.unquantized()
         array = np.empty(tensor.shape, to_numpy(tensor.dtype))
-        with self.explaining([tensor]):
+        try:
             self._count([tensor], _core.read([tensor], [array], self.settings))
+        except Exception:
+            with self.explaining([tensor]):  # Entering it takes as long as reading a small tensor.
+                raise
         return array
 
     def spool(self, tensor: Tensor, spool: Spool) -> Tensor:

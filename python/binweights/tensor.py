@@ -24,6 +24,9 @@ Memory: TypeAlias = "bytes | bytearray | memoryview | Array"
 Storage: TypeAlias = "File | Memory | Callable[[], Memory]"
 Checksum: TypeAlias = tuple[int, int, int]  # Offset and size in the file, and their CRC-32C.
 
+# A tensor of a stream with at most this many elements has its own copy of them, and stays valid.
+KEPT_SIZE = 1024
+
 
 class Factors(NamedTuple):
     """What a view's values are multiplied by, in float32.

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from typing import Any, Self, Unpack
 
 from . import options as check
+from .collector import rare_collections
 from .dtypes import BLOCK_LENGTH, BLOCKS, size_of, to_numpy
 from .engine import Engine
 from .errors import BinweightsError
-from .files import StrPath
+from .files import Inputs, StrPath
 from .sources import Source, SourceOptions, open_source
 from .tensor import Array, Tensor, stored
 
@@ -144,18 +146,21 @@ def load(path: StrPath, *, verify: bool = True, dequantize: bool = False) -> dic
 
     from .sources import bin as bin_source
 
-    with Source(path) as source:
-        file = source.inputs.open(path)
-        bin_source.describe(source, file)
-        if verify:
-            Engine(source.path).verify([*source.tensors, *source.attachments])
-        pages = mmap.mmap(file.fd, file.size, access=mmap.ACCESS_READ)
-
     def mapped(tensor: Tensor) -> Array:
         return np.ndarray(tensor.shape, to_numpy(tensor.dtype), pages, tensor.views[0].offset)
 
-    def unpacked(tensor: Tensor) -> Array | Quantized:
-        held = Quantized(tensor, mapped)
-        return held.dequantize() if dequantize else held
-
-    return {t.name: unpacked(t) if t.quantization else mapped(t) for t in source.tensors}
+    with closing(Inputs()) as inputs, rare_collections():
+        file = inputs.open(path)
+        index = bin_source.sound_index(file)
+        if verify:
+            bin_source.verify_payload(file, index)
+        pages = mmap.mmap(file.fd, file.size, access=mmap.ACCESS_READ)
+        arrays: dict[str, Any] = {}
+        for entry in index.entries[: index.tensor_count]:
+            name, dtype, shape, offset, _, _, scales, _, _ = entry
+            if scales is None and dtype not in BLOCKS:  # These need no description, which is slow.
+                arrays[name] = np.ndarray(shape, to_numpy(dtype), pages, offset)
+            else:
+                held = Quantized(bin_source.described(file, index, entry), mapped)
+                arrays[name] = held.dequantize() if dequantize else held
+    return arrays

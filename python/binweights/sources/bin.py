@@ -43,28 +43,46 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
 
 def describe(source: Source, file: File) -> Index:
     """Describe the tensors and attachments from the file alone."""
-    try:
-        index = read_index(file)
-    except _core.FormatFailure as failure:
-        raise damaged(file.path, str(failure)) from None
-    tensors = [
-        _blocks(name, dtype, shape, file, offset, (offset, nbytes, crc))
-        if dtype in BLOCKS
-        else stored(name, dtype, shape, file, offset, checksum=(offset, nbytes, crc))
-        for name, dtype, shape, offset, nbytes, crc, _, _, _ in index.entries
-    ]
-    for number, entry in enumerate(index.entries):
-        if (scales := entry[6]) is not None:
-            from ..quantization import stored_scaled
-
-            read_scales = partial(_checked_bytes, file, index.entries[scales])
-            tensors[number] = stored_scaled(tensors[number], tensors[scales], read_scales)
+    index = sound_index(file)
+    tensors = [described(file, index, entry) for entry in index.entries]
     source.format, source.metadata = "binweights", index.metadata
     source.tensors, source.attachments = (
         tensors[: index.tensor_count],
         tensors[index.tensor_count :],
     )
     return index
+
+
+def described(file: File, index: Index, entry: _core._Entry) -> Tensor:
+    name, dtype, shape, offset, nbytes, crc, scales, _, _ = entry
+    if dtype in BLOCKS:
+        from ..quantization import stored_blocks
+
+        return stored_blocks(name, dtype, shape, file, offset, (offset, nbytes, crc))
+    tensor = stored(name, dtype, shape, file, offset, checksum=(offset, nbytes, crc))
+    if scales is None:
+        return tensor
+    from ..quantization import stored_scaled
+
+    own = index.entries[scales]
+    return stored_scaled(tensor, described(file, index, own), partial(_checked_bytes, file, own))
+
+
+def sound_index(file: File) -> Index:
+    """Raises SourceError for damage too."""
+    try:
+        return read_index(file)
+    except _core.FormatFailure as failure:
+        raise damaged(file.path, str(failure)) from None
+
+
+def verify_payload(file: File, index: Index) -> None:
+    engine = Engine(file.path)
+    with engine.explaining([]):
+        try:
+            _core.verify_bin(file.fd, index.entries, engine.settings)
+        except _core.ChecksumFailure as failure:
+            raise _damaged(file, index.entries[failure.args[0]]) from None
 
 
 def read_index(file: File) -> Index:
@@ -83,17 +101,15 @@ def read_index(file: File) -> Index:
         raise
 
 
-def _blocks(*description: Any) -> Tensor:
-    from ..quantization import stored_blocks
-
-    return stored_blocks(*description)
+def _damaged(file: File, entry: _core._Entry) -> SourceError:
+    return damaged(file.path, f"{entry[0]!r} fails its checksum")
 
 
 def _checked_bytes(file: File, entry: _core._Entry) -> bytes:
-    name, _, _, offset, nbytes, crc, *_ = entry
+    offset, nbytes, crc = entry[3:6]
     data = file.read(offset, nbytes)
     if _core.crc32c(data) != crc:
-        raise damaged(file.path, f"{name!r} fails its checksum")
+        raise _damaged(file, entry)
     return data
 
 

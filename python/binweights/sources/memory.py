@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..collector import rare_collections
 from ..dtypes import ITEM_SIZE, from_numpy, to_numpy
 from ..errors import SourceError
-from ..tensor import Array, Tensor, stored
+from ..tensor import KEPT_SIZE, Array, Tensor, stored
 from .source import Source, SourceOptions
 
 
@@ -30,12 +32,13 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
             f"cannot take weights from a {type(arrays).__name__}. "
             "Give a path, a dict of names and arrays, (name, array) pairs or a Keras model."
         )
-    tensors = map(lambda item: _describe(source, item), items)  # noqa: C417 - holds no last item.
     # A lazy mapping, like an iterator, makes each array on demand and may not fit in memory.
     if isinstance(arrays, dict | list | tuple):
-        source.tensors = list(tensors)
+        with rare_collections():
+            source.tensors = [_describe(source, item) for item in items]
     else:
-        source.stream = tensors
+        # Unlike a generator, `map` does not hold the last item.
+        source.stream = map(partial(_describe, source, passing=True), items)
 
 
 def variable_name(variable: Any) -> str:
@@ -43,8 +46,9 @@ def variable_name(variable: Any) -> str:
     return name.removesuffix(":0")
 
 
-def _describe(source: Source, item: Any) -> Tensor:
-    if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+def _describe(source: Source, item: Any, passing: bool = False) -> Tensor:
+    """`passing` is for an item whose memory may be reused for the next."""
+    if isinstance(item, (tuple, list)) and len(item) == 2 and isinstance(item[0], str):
         name, value = item
     elif hasattr(item, "assign") and hasattr(item, "name"):
         name, value = variable_name(item), item
@@ -55,7 +59,7 @@ def _describe(source: Source, item: Any) -> Tensor:
             f"found {found:.200}."
         )
     try:
-        array = _as_array(value)
+        array = value if type(value) is np.ndarray else _as_array(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise SourceError(f"{source.path}: {name!r} is not an array: {error}") from None
     known = from_numpy(array.dtype)
@@ -64,8 +68,10 @@ def _describe(source: Source, item: Any) -> Tensor:
             f"{source.path}: {name!r} has dtype {array.dtype}, which a .bin cannot hold. "
             "Convert it to a numeric type; text can go in `metadata`."
         )
-    source.check_shape(name, array.shape)
-    return stored(name, known[0], array.shape, array, 0, array.strides, known[1])
+    shape = array.shape
+    if source.check_shape(name, shape) <= KEPT_SIZE and passing:
+        array = array.copy()
+    return stored(name, known[0], shape, array, 0, array.strides, known[1])
 
 
 def _as_array(value: Any) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from ..atomic import Output
 from ..errors import OutputError
 from ..manifest import manifest_path, quantization_of
 from ..sources import Source
-from ..tensor import Tensor
+from ..tensor import KEPT_SIZE, Tensor
 from .job import Job, checked_alignment, checked_metadata
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["Writer", "manifest_path"]
 
 _to_json = json.JSONEncoder().encode
+_JOINED = 256  # Small tensors of a stream that are written together.
 
 
 class Writer:
@@ -43,7 +44,7 @@ class Writer:
         payload = job.outputs.create(job.path)
         manifest = job.outputs.create(manifest_path(job.path))
         written: list[Tensor] = []
-        for batch in job.batches:
+        for batch in job.batches if job.source.stream is None else _joined(job.batches):
             self._append(job, payload, batch)
             written += batch if job.source.stream is None else map(_without_values, batch)
         for finish in self.finishers:
@@ -116,6 +117,17 @@ class Writer:
             (t.name, t.dtype, t.shape, offset, size, crc, None, t.source_name, _details(job, t))
             for t, offset, size, crc in zip(tensors, offsets, sizes, crcs, strict=True)
         )
+
+
+def _joined(batches: Iterator[list[Tensor]]) -> Iterator[list[Tensor]]:
+    """A stream's batches, with small tensors held back for the next."""
+    held: list[Tensor] = []
+    for batch in batches:
+        held += batch
+        if len(held) >= _JOINED or any(tensor.size > KEPT_SIZE for tensor in batch):
+            yield held
+            held.clear()
+    yield held
 
 
 def _without_values(tensor: Tensor) -> Tensor:
