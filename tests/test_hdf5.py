@@ -313,3 +313,22 @@ def test_a_name_that_h5py_cannot_find_is_damage(path):
     path.write_bytes(path.read_bytes().replace(b"name2", b"name7"))
     with pytest.raises(bw.BinweightsError, match="impossible names"):
         read(path)
+
+
+@pytest.mark.parametrize("block", [0, 512])
+def test_quickly_read_strings_are_h5pys(path, block):
+    many = [f"é{'x' * (i % 19)}{i}" for i in range(900)]  # They fill several heaps.
+    quick = {"one": "a", "many": many, "fixed": np.array([b"ab", b"c", b"defghijkl"]), "none": []}
+    others = {"numbers": [1.5], "table": [["a"], ["b"]], "null": h5py.Empty("S1")}
+    with h5py.File(path, "w", userblock_size=block) as file:
+        group = file.create_group("a/b")
+        group.attrs.update(dict.fromkeys(quick, "to be replaced"))
+        group.attrs.update(others | quick)
+        expected = {key: np.atleast_1d(group.attrs[key]).tolist() for key in quick}
+    with Source(path) as source:
+        root = hdf5.add_datasets(source, source.inputs.open(path))
+        for key, texts in expected.items():
+            encoded = [text.encode() if isinstance(text, str) else text for text in texts]
+            assert root.quick_strings("a/b", key.encode()) == encoded
+        for key in (*others, "absent", "on"):
+            assert root.quick_strings("a/b", key.encode()) is None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import h5py
 from h5py import h5d, h5g, h5l, h5o
 
@@ -9,7 +11,7 @@ from ..files import File
 from ..tensor import Skipped, Tensor, View
 from .hdf5_classic import Contiguous, Shortcut
 from .hdf5_datasets import Datasets
-from .hdf5_file import Hdf5File, explaining, links_of
+from .hdf5_file import Hdf5File, Root, explaining, links_of
 from .source import Source, SourceOptions
 
 __all__ = ["add_datasets", "explaining", "member", "read"]
@@ -31,14 +33,16 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
         keras.interpret(source, root, options)
 
 
-def add_datasets(source: Source, file: File, offset: int = 0, size: int | None = None) -> h5py.File:
+def add_datasets(source: Source, file: File, offset: int = 0, size: int | None = None) -> Root:
     """Add the datasets of the HDF5 file that lies in a range of `file`, named by their paths.
 
     Returns its root, which stays open with `source`. Use it within `explaining`, through `member`.
     """
     hdf5 = Hdf5File(source, file, offset, file.size - offset if size is None else size)
     with explaining(file.path):
-        _Lister(hdf5).add(b"", h5o.get_info(hdf5.root.id).addr, 0)
+        lister = _Lister(hdf5)
+        lister.add(b"", h5o.get_info(hdf5.root.id).addr, 0)
+    hdf5.root.quick_strings = partial(_strings, lister.shortcut, lister.addresses)
     hdf5.note_unwritten()
     return hdf5.root
 
@@ -55,13 +59,20 @@ def member(group: h5py.Group, path: str) -> h5py.Group | h5py.Dataset | None:
     return group
 
 
+def _strings(
+    shortcut: Shortcut, addresses: dict[str, int], path: str, name: bytes
+) -> list[bytes] | None:
+    return shortcut.strings(addresses[path], name) if path in addresses else None
+
+
 class _Lister:
     def __init__(self, hdf5: Hdf5File) -> None:
         self._hdf5 = hdf5
         self._source = hdf5.source
-        self._shortcut = Shortcut(hdf5)
+        self.shortcut = Shortcut(hdf5)
         self._datasets = Datasets(hdf5)
         self._groups: set[int] = set()
+        self.addresses: dict[str, int] = {}  # Of the groups, by path.
         self._forms: dict[tuple[bytes, int], View] = {}
 
     def add(self, path: bytes, address: int | None, depth: int) -> None:
@@ -73,7 +84,7 @@ class _Lister:
         if address in self._groups:
             self._source.skip(name, "second link to a group")
             return
-        found = self._shortcut.look(address)
+        found = self.shortcut.look(address)
         if isinstance(found, Contiguous) and self._add_like_another(name, found):
             return
         if not isinstance(found, list):
@@ -85,6 +96,7 @@ class _Lister:
             found = links_of(item, self._hdf5.file.path)
         self._source.check_depth(name, depth)
         self._groups.add(address)
+        self.addresses[name] = address
         for link, target in found:
             self.add(b"%s/%s" % (path, link), target, depth + 1)
 

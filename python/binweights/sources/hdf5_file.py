@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -20,6 +20,13 @@ from .source import Source
 Link: TypeAlias = tuple[bytes, int | None]  # A name, and the address that a hard link leads to.
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class Root(h5py.File):  # type: ignore[misc]
+    """Once its datasets are listed, it can read some groups' text attributes without HDF5."""
+
+    # From a group's path and an attribute's name. For None, ask the library.
+    quick_strings: Callable[[str, bytes], list[bytes] | None]
 
 
 class Hdf5File:
@@ -38,7 +45,7 @@ class Hdf5File:
         self.unwritten: list[str] = []  # Datasets that have fill values in place of data.
         with explaining(file.path):
             window = _Window(self.file, self.base)
-            self.root = source.cleanup.enter_context(h5py.File(window, "r", rdcc_nbytes=0))
+            self.root: Root = source.cleanup.enter_context(Root(window, "r", rdcc_nbytes=0))
             # By default this cache grows to over 100 MB, of objects that are read only once.
             cache = self.root.id.get_mdc_config()
             cache.set_initial_size = True

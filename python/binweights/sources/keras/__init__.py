@@ -13,12 +13,12 @@ from ...errors import OptionError
 from ..source import Source, SourceOptions
 
 if TYPE_CHECKING:
-    import h5py
+    from ..hdf5_file import Root
 
 _LISTS_OF_LAYERS = ("layer_names", "layer_names0", "nb_layers")
 
 
-def interpret(source: Source, root: h5py.Group, options: SourceOptions) -> None:
+def interpret(source: Source, root: Root, options: SourceOptions) -> None:
     """Rework the datasets listed in `source`, if Keras wrote the file."""
     if options.get("verbatim"):
         return

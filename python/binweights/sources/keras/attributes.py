@@ -8,6 +8,7 @@ import numpy as np
 from h5py import h5a, h5g, h5l, h5t
 
 from ...tensor import Tensor
+from ..hdf5_file import Root
 
 _VARIABLE = h5py.string_dtype()
 _VARIABLE_TYPE = h5t.py_create(_VARIABLE)
@@ -27,9 +28,10 @@ def normalized(path: str) -> str:
 class Groups:
     """The groups of one file, by path. Only hard links count: others may lead to any file."""
 
-    def __init__(self, root: h5py.Group, tensors: Iterable[Tensor]) -> None:
+    def __init__(self, root: Root, tensors: Iterable[Tensor]) -> None:
         """`tensors` are the file's datasets, whose folders need no second look."""
         self._root = root.id
+        self._quick_strings = root.quick_strings
         self._there = {""}
         for tensor in tensors:
             path = tensor.source_name.rpartition("/")[0]
@@ -64,12 +66,11 @@ class Groups:
         """
         if not self.has(path := normalized(path)):
             return None
+        if (found := self._quick_strings(path, key.encode())) is not None:
+            return [text_of(value) or "" for value in found]
         root, name = self._root, path.encode() or b"."
-        try:
+        if h5a.exists(root, key.encode(), obj_name=name):
             return _strings(h5a.open(root, key.encode(), obj_name=name))
-        except KeyError:
-            if h5a.exists(root, key.encode(), obj_name=name):  # Then it is damaged.
-                raise
         texts = []
         for index in count():
             if not h5a.exists(root, part := f"{key}{index}".encode(), obj_name=name):

@@ -1,12 +1,12 @@
 """The HDF5 layout of Keras 0, 1 and 2, in which attributes list the layers and their weights."""
 
-import h5py
 import numpy as np
 
 from ...errors import damaged
 from ...names import name_problem
 from ...tensor import Tensor
 from ..hdf5 import member
+from ..hdf5_file import Root
 from ..source import Source
 from .attributes import Groups, normalized, text_of
 from .config import parse_version
@@ -17,7 +17,7 @@ _OWN_WEIGHTS = "top_level_model_weights"
 
 
 class LegacyFile:
-    def __init__(self, source: Source, root: h5py.Group, prefix: str) -> None:
+    def __init__(self, source: Source, root: Root, prefix: str) -> None:
         """`prefix` is the path of the group that holds the layers."""
         group = root[prefix or "/"]
         self._source = source

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-import h5py
-
+from ..hdf5_file import Root
 from ..source import Source, SourceOptions
 from .attributes import Groups, text_of
 from .config import version_of
@@ -14,7 +13,7 @@ from .nodes import Dialect, Node
 from .numbered import NumberedFile
 
 
-def read_legacy(source: Source, root: h5py.Group, prefix: str, options: SourceOptions) -> None:
+def read_legacy(source: Source, root: Root, prefix: str, options: SourceOptions) -> None:
     file = LegacyFile(source, root, prefix)
     config = choose_config(source, text_of(root.attrs.get("model_config")), options)
     dialect, strays = file.dialect, []
