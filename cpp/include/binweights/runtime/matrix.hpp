@@ -108,7 +108,7 @@ template <size_t kRows, size_t kVectors>
       F32 row[kVectors];
 #pragma GCC unroll 4
       for (size_t v = 0; v < kVectors; ++v) row[v] = load_floats(weights + v * kLanes);
-      if constexpr (kVectors == kTileVectors && kVectors > 1) {
+      if constexpr (kVectors == larger<size_t>(kTileVectors, 2)) {
         // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the weights.
         __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
         ahead += block.ahead_stride;
