@@ -61,10 +61,11 @@ _WINDOW = ("kernel_size", "strides", "dilation", "channels_first", "activation")
 # on, and its sequence is put back in time order. With `go_backwards`, which is never set together
 # with it, the input is read from its end and the output stays in the order it was computed.
 # `return_state` adds outputs: h, then c for an LSTM, then the same for the backward direction.
-# Inputs after the first are initial states, in that order.
+# Inputs after the first are initial states, in that order. With `zero_masked`, a masked step's
+# output is zero rather than the output before it.
 _RECURRENT = (
     "units", "activation", "return_sequences", "return_state", "go_backwards", "stateful",
-    "bidirectional",
+    "bidirectional", "zero_masked",
 )  # fmt: skip
 _CELL = ("kernel", "recurrent_kernel", "bias")
 
@@ -146,9 +147,13 @@ class Layer(NamedTuple):
     weights: dict[str, str]  # From a slot, such as "kernel", to a tensor's name.
     shapes: tuple[ActivationShape, ...] | None  # Of its outputs, where they can be worked out.
     source_kind: str  # The framework's own name for it, for messages.
-    # From Keras 3.16, recurrent and wrapped layers use a mask but do not hand it on. None if the
-    # file does not say which Keras 3 it is for.
+    # Whether it drops a mask that others of its kind hand on, as recurrent and wrapped layers do
+    # from Keras 3.16. None if the file does not say which Keras 3 it is for.
     drops_mask: bool | None = False
+    # Whether a recurrent or elementwise layer leaves masked steps out of its result.
+    skips_masked: bool = False
+    # The tokens whose zeros are its mask, if the call names them. Otherwise its input brings one.
+    mask: Port | None = None
 
 
 class Architecture(NamedTuple):

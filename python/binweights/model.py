@@ -6,7 +6,7 @@ import mmap
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -21,6 +21,7 @@ from .tensor import Array, Shape
 OpenShape: TypeAlias = tuple[int | None, ...]
 _Request: TypeAlias = tuple[tuple[Shape, ...], tuple[str, ...]]  # Input shapes, and layers.
 _MOST_VALUES = 1 << 29
+_SAMPLE_LENGTHS = (32, 64, 128, 256, 512, 1024)
 
 
 def shape_text(shape: OpenShape) -> str:
@@ -140,9 +141,21 @@ class Model:
             raise OptionError(f"{self.path}: give one shape for each of {self._inputs_text()}.")
         return self._plan((tuple(map(tuple, shapes)), ()), allocate=False).arena_size()
 
+    def sample_shapes(self) -> tuple[Shape, ...]:
+        """The inputs' shapes in a proof or self-test, with open lengths that the layers accept."""
+
+        def filled(length: int) -> tuple[Shape, ...]:
+            return tuple(tuple(n or length for n in shape) for shape in self.inputs.values())
+
+        for shapes in map(filled, _SAMPLE_LENGTHS):
+            with suppress(OptionError):
+                self.arena_size(*shapes)
+                return shapes
+        return filled(_SAMPLE_LENGTHS[0])  # Running then names the layer that does not fit.
+
     def self_test(self) -> float:
         """Run what `--self-test` stored. Returns the error, relative to the largest output."""
-        plan = self._plan((tuple(map(filled, self.inputs.values())), ()))
+        plan = self._plan((self.sample_shapes(), ()))
         try:
             return plan.self_test()
         except runtime.Failure as failure:
@@ -251,11 +264,6 @@ class Model:
 def is_planar(shape: OpenShape) -> bool:
     """Whether an image input has its channels first."""
     return len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3, None)
-
-
-def filled(shape: OpenShape) -> Shape:
-    """The shape that tests use. Open lengths become 32, which most networks can halve enough."""
-    return tuple(length or 32 for length in shape)
 
 
 def _map(path: str, read_now: bool) -> mmap.mmap | bytes:

@@ -201,6 +201,8 @@ def merge(b: Builder, operation: str, nodes: list[int], same_shape: bool = False
 
 
 def _elementwise(b: Builder, layer: Layer, given: list[Flow]) -> int:
+    if layer.skips_masked and any(flow.mask is not None for flow in given):
+        raise UnsupportedError("a mask")
     # An open length may turn out to be 1 on one side only. The runtime then refuses the shape.
     same_shape = len({flow.shape for flow in given}) == 1
     return merge(b, layer.settings["operation"], [flow.node for flow in given], same_shape)

@@ -19,7 +19,7 @@ _RECURRENT = ("rnn", "lstm", "gru")
 # Keras hands a mask on through these. The others drop it.
 _KEEPS_MASK = (
     "identity", "dense", "activation", "softmax", "prelu", "batch_norm", "layer_norm",
-    "elementwise", "concatenate",
+    "elementwise", "concatenate", "rescale", "standardize",
 )  # fmt: skip
 
 
@@ -96,6 +96,11 @@ def _add(b: Builder, layer: Layer, flows: Mapping[Port, Flow]) -> list[Flow]:
         if not 1 <= len(shape) <= MAX_AXES:
             raise UnsupportedError(f"{len(shape)} axes besides the batch")
     given = [flows[port] for port in layer.inputs]
+    if layer.mask is not None and given:
+        tokens, mask = flows.get(layer.mask), UNCLEAR_MASK
+        if tokens and (len(tokens.shape), len(given[0].shape)) == (1, 2):
+            mask = tokens.node
+        given[0] = given[0]._replace(mask=mask)
     if layer.kind == "input":
         lengths = (*(length or 0 for length in layer.shapes[0]), 0, 0, 0)[:MAX_AXES]
         nodes = [b.add("input", rank=len(layer.shapes[0]), shape=lengths)]

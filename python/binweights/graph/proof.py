@@ -15,7 +15,7 @@ from ..atomic import Outputs
 from ..engine import Engine
 from ..errors import BinweightsError, OptionError
 from ..files import StrPath
-from ..model import Model, filled
+from ..model import Model
 from ..sources import Source, open_source
 from ..targets import Job
 from ..targets.bin import Writer
@@ -26,7 +26,7 @@ from . import reference
 TOLERANCE = 1e-4
 _STEADY = 1e-5
 _LARGEST_STORED_ERROR = 0.3  # A self-test that allowed more could hardly fail.
-# Rounded weights move every output. These bounds still catch a wrong layer.
+# Rounded weights or arithmetic move every output. These bounds still catch a wrong layer.
 _ROUNDED_TOLERANCES = {"float16": 1e-2, "bfloat16": 1e-1, "int8": 1e-1}
 
 
@@ -152,7 +152,9 @@ def _compare(model: Model, source: Source, keras_model: Any, tolerance: float) -
     names = [name for name, _ in source.architecture.inputs]
     if len(names) != len(model.inputs):
         raise OptionError(f"{model.path}: its inputs are not those of {source.path}.")
-    shapes = dict(zip(names, map(filled, model.inputs.values()), strict=True))
+    shapes = dict(zip(names, model.sample_shapes(), strict=True))
+    for dtype in reference.compute_dtypes(keras_model):
+        tolerance = max(tolerance, _ROUNDED_TOLERANCES.get(dtype, TOLERANCE))
     batch = reference.batch_size(keras_model)
     inputs, sensitivity = _steadiest(
         model, reference.random_inputs(source.architecture, shapes, batch)

@@ -34,7 +34,7 @@ def _direction(
 ) -> list[int]:
     settings = layer.settings
     operands = _weights(b, layer, prefix) | dict(zip("hc", first, strict=False))
-    if (mask := mask_of(flow)) is not None:
+    if layer.skips_masked and (mask := mask_of(flow)) is not None:
         operands["mask"] = mask
     function, arguments = function_of(settings["activation"])
     gate_function, gate_arguments = function_of(settings.get("recurrent_activation", LINEAR))
@@ -47,7 +47,7 @@ def _direction(
         sequences=int(settings["return_sequences"]),
         with_state=int(settings["return_state"]),
         stateful=int(settings["stateful"]),
-        zero_masked=int(bool(settings["bidirectional"] and settings["return_sequences"])),
+        zero_masked=int(settings["zero_masked"]),
         function=function,
         arguments=arguments,
         gate_function=gate_function,

@@ -42,8 +42,8 @@ def load(source: Source, live: Any, config: StrPath | None) -> Any:
         raise _unsafe(source, f"the layer {some(unknown)}")
     text, version = _stored_config(source) if config is None else (Path(config).read_bytes(), "")
     try:
-        document = load_json(text)
-        is_keras_3 = version >= "3" if version else version_of(parse_model(document)) >= (3, 0)
+        root = parse_model(load_json(text))
+        is_keras_3 = version >= "3" if version else version_of(root) >= (3, 0)
     except ConfigError as error:
         raise OptionError(f"{source.path}: Keras cannot load its config, since {error}.") from None
     for name in _names_of_code(json.loads(text)):
@@ -56,7 +56,15 @@ def load(source: Source, live: Any, config: StrPath | None) -> Any:
             if config is None:
                 return keras.models.load_model(path, compile=False, safe_mode=True)
             plain = json.loads(text)
-            model = keras.models.model_from_json(plain if isinstance(plain, str) else text.decode())
+            if isinstance(plain, str):  # From json.dump(model.to_json(), file).
+                plain = json.loads(plain)
+            if "class_name" in plain:
+                model = keras.models.model_from_json(json.dumps(plain))
+            else:  # From model.get_config().
+                kind = keras.Sequential if root.class_name == "Sequential" else keras.Model
+                model = kind.from_config(plain)
+                if not model.built:
+                    model.build((None, *architecture.layers[0].settings["shape"]))
             model.load_weights(path)
         except Exception as error:  # Keras has no base class for its errors.
             raise _keras_failed(source, "load", error) from None
@@ -96,6 +104,11 @@ def batch_size(model: Any) -> int:
     """A stateful model fixes it."""
     inputs = getattr(model, "inputs", None)
     return int(inputs[0].shape[0] or 1) if inputs else 1
+
+
+def compute_dtypes(model: Any) -> set[str]:
+    """Under mixed precision, these are narrower than the weights."""
+    return {getattr(layer, "compute_dtype", None) or "float32" for _, layer in _leaves(model, "")}
 
 
 def record(source: Source, model: Any, inputs: Mapping[str, Array]) -> dict[str, list[list[Array]]]:

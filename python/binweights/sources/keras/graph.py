@@ -1,5 +1,6 @@
 """Flattens a model's nodes into an Architecture: one Layer for each call, in running order."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -105,6 +106,10 @@ class Graph:
             node, call = plan.nodes[key[0]], plan.calls[key]
             ports = {reference: port_of(reference) for reference in references(call)}
             results[key] = self._call(node, prefix, call, ports, (key[0], 1) not in plan.calls)
+        for key, tokens in plan.tokens.items():
+            if isinstance(name := results[key], str):
+                layer = self._layers[name]
+                self._layers[name] = layer._replace(mask=port_of(tokens), skips_masked=True)
         return [port_of(reference) for reference in plan.outputs]
 
     def _call(
@@ -150,7 +155,9 @@ class Graph:
         operation = operation_of(node)
         if node.family and len(call.args) == 1 and node.kind == "elementwise":
             operation = None
-        if operation and (not node.family or node.kind == "elementwise"):
+        if node.family and node.kind != "elementwise":
+            operation = None
+        if operation:
             kind, settings, used = translate_operation(node, operation, call)
         else:
             kind, settings, used = translate(node, call, first, self._dialect)
@@ -168,12 +175,31 @@ class Graph:
             found = ", ".join(str(list(weight.tensor.shape)) for weight in node.weights)
             node.keep_plain(f"its arrays, {found}, do not have the shapes that the config implies")
             raise ConfigError(node.problem)
-        return layer._replace(shapes=shapes, drops_mask=self._drops_mask(node))
+        if operation:
+            return layer._replace(shapes=shapes, drops_mask=True)
+        is_keras_3 = self._dialect.version >= (3, 0)
+        if is_keras_3 and _casts_to_integers(node):
+            raise ConfigError("it computes in integers")
+        if kind == "elementwise":
+            skips = is_keras_3 and node.family in ("Multiply", "Maximum", "Minimum")
+        else:  # Keras 3 passes an input's mask only to a call that has no other tensors.
+            skips = not is_keras_3 or len(inputs) == 1
+        return layer._replace(shapes=shapes, drops_mask=self._drops_mask(node), skips_masked=skips)
 
     def _drops_mask(self, node: Node) -> bool | None:
+        if node.family in ("Identity", "Normalization", "Rescaling"):
+            return self._dialect.version < (3, 0)
         if not node.inner and node.family not in RECURRENT:
             return False
         return None if self._dialect.version == (3, 0) else self._dialect.version >= (3, 16)
+
+
+def _casts_to_integers(node: Node) -> bool:
+    """Keras 3 casts a layer's input to its dtype. An embedding takes integers anyway."""
+    policy = node.config.get("dtype")
+    if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
+        policy = policy["config"].get("name")
+    return node.kind != "embedding" and re.fullmatch(r"u?int\d+|bool", str(policy)) is not None
 
 
 def _built_for(node: Node) -> object:
@@ -217,6 +243,7 @@ class _Plan:
             ):
                 for index, number in enumerate(sorted(numbers)):
                     self._keys[name, number] = (name, 0 if single else index)
+        self.tokens: dict[Key, Reference] = {}  # Those whose zeros are a call's mask.
         self._masks = self._drop_implied_masks()
 
     def key(self, reference: Reference) -> Key:
@@ -238,10 +265,12 @@ class _Plan:
             and call.args[1:] == [0]
             and call.args[:1] in masked
         }
-        for call in self.calls.values() if masks else ():
+        for key, call in self.calls.items() if masks else ():
             mask = call.kwargs.get("mask")
             if isinstance(mask, Reference) and self.key(mask) in masks:
                 del call.kwargs["mask"]
+                if key not in masks:
+                    self.tokens[key] = self.calls[self.key(mask)].args[0]
         return masks
 
     def order(self) -> Iterator[Key]:

@@ -87,9 +87,11 @@ class _Translator:
         kind, values = self._translate_inner(inner)
         if values["go_backwards"]:
             raise ConfigError("its forward layer goes backwards")
+        imposed = {"zero_masked": values["return_sequences"]}  # Whatever the inner layers say.
+        values |= imposed
         if backward := self._settings.get("backward_layer"):
-            other = self._translate_inner(parse_node(backward, "backward"))
-            if other != (kind, values | {"go_backwards": True}):
+            other_kind, other = self._translate_inner(parse_node(backward, "backward"))
+            if (other_kind, other | imposed) != (kind, values | {"go_backwards": True}):
                 raise ConfigError("its two directions differ")
         joined = self._settings.choice("merge_mode", {**_MERGES, None: "separate"})
         return kind, values | {"bidirectional": joined}
@@ -238,6 +240,7 @@ class _Translator:
         flags = ["return_sequences", "return_state", "go_backwards", "stateful"]
         flags += ["reset_after"] * (self._node.kind == "gru")
         values = self._dense() | {key: self._settings.flag(key) for key in flags}
+        values["zero_masked"] = self._settings.flag("zero_output_for_mask")
         if self._node.kind != "rnn":
             values |= self._activation("recurrent_activation")
         return values | {"bidirectional": None}

@@ -18,7 +18,7 @@ _HARMLESS = re.compile(
     r".*(initializer|regularizer|constraint|init|dropout(_[WU])?|momentum)"
     r"|name|trainable|dtype|input_dtype|batch_input_shape|input_shape|input_dim|input_length|seed"
     r"|use_bias|center|scale|implementation|consume_less|unroll|unit_forget_bias|synchronized"
-    r"|zero_output_for_mask|fused|lora_rank|lora_alpha|autocast|shared_axes"
+    r"|fused|lora_rank|lora_alpha|autocast|shared_axes"
     r"|(query|key|value)_shape|softmax_robust_masking"
 )
 _is_harmless = lru_cache(maxsize=1024)(_HARMLESS.fullmatch)
