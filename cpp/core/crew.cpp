@@ -14,7 +14,7 @@ namespace binweights::core {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{50};
-constexpr std::int64_t kMostThreads = 16;  // Each has about 1 MB of buffers besides its tile.
+constexpr std::int64_t kMostThreads = 8;  // Each has megabytes of buffers besides its tile.
 
 struct Stopped : std::exception {};
 
@@ -33,20 +33,21 @@ class DefaultFloatingPoint {
   std::fenv_t saved_ = {};
 };
 
-int crew_size(const Settings& settings, std::int64_t total_bytes, int threads_per_cpu) {
-  const std::int64_t busy = 1 + total_bytes / settings.tile_bytes;
+int crew_size(const Settings& settings, std::int64_t total_bytes, int threads_per_cpu,
+              std::int64_t most) {
+  const std::int64_t busy = std::min(1 + total_bytes / settings.tile_bytes, most);
   if (busy == 1) return 1;
-  const int wanted =
-      settings.threads > 0 ? settings.threads : std::min(threads_per_cpu * os::cpu_count(), 8);
+  const int wanted = settings.threads > 0 ? settings.threads : threads_per_cpu * os::cpu_count();
   return static_cast<int>(std::min<std::int64_t>({wanted, busy, kMostThreads}));
 }
 
 }  // namespace
 
-Crew::Crew(const Settings& settings, std::int64_t total_bytes, int threads_per_cpu)
+Crew::Crew(const Settings& settings, std::int64_t total_bytes, int threads_per_cpu,
+           std::int64_t most)
     : settings_(settings),
       total_(total_bytes),
-      size_(crew_size(settings, total_bytes, threads_per_cpu)),
+      size_(crew_size(settings, total_bytes, threads_per_cpu, most)),
       next_poll_(std::chrono::steady_clock::now() + kPollInterval) {}
 
 void Crew::run(const std::function<void(int)>& work) {

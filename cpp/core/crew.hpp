@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <thread>
 
 #include "job.hpp"
@@ -14,7 +15,8 @@ namespace binweights::core {
 // The threads last for one run, so there is no pool for a fork to break.
 class Crew {
  public:
-  Crew(const Settings& settings, std::int64_t total_bytes, int threads_per_cpu = 1);
+  Crew(const Settings& settings, std::int64_t total_bytes, int threads_per_cpu = 1,
+       std::int64_t most = std::numeric_limits<int>::max());
 
   int size() const { return size_; }
 

@@ -137,6 +137,40 @@ bool can_share_tiles(const std::vector<Tensor>& tensors, const Sink& sink) {
   return true;
 }
 
+// How the memory is shared. Decoding needs some of it, for its libraries and on every thread,
+// and a sink that computes what it writes collects that on every thread.
+class Budget {
+ public:
+  Budget(const std::vector<Tensor>& tensors, const Sink& sink, const Settings& settings)
+      : least_(settings.tile_bytes), memory_(settings.memory - settings.memory / 8) {
+    for (const Tensor& tensor : tensors) {
+      for (const View& view : tensor.views) {
+        // A piece may be held three times: as stored, inflated and unshuffled.
+        if (view.decode) scratch_ = std::max(scratch_, 3 * product(view.shape) * pitch(view));
+      }
+    }
+    if (scratch_ > 0) memory_ -= settings.memory / 8;
+    bool collects = false;
+    for (std::size_t i = 0; i < tensors.size(); ++i) collects = collects || sink.digests(i);
+    if (collects && sink.wants_long_runs()) scratch_ += settings.tile_bytes;
+  }
+
+  std::int64_t most_threads() const {
+    return scratch_ > 0 ? std::max<std::int64_t>(memory_ / (least_ + scratch_), 2)
+                        : std::numeric_limits<int>::max();
+  }
+
+  std::int64_t tile_bytes(int threads) const {
+    const std::int64_t share = memory_ / threads;
+    return std::max(share - scratch_, std::min(share, least_));
+  }
+
+ private:
+  std::int64_t least_;
+  std::int64_t memory_;
+  std::int64_t scratch_ = 0;
+};
+
 class Stream {
  public:
   Stream(const std::vector<Tensor>& tensors, Sink& sink, const Settings& settings)
@@ -145,8 +179,10 @@ class Stream {
         settings_(settings),
         group_(sink.takes_pairs() ? 2 : 1),
         shares_(can_share_tiles(tensors, sink)),
+        budget_(tensors, sink, settings),
         crew_(settings, total_bytes(tensors),
-              sink.waits() && (shares_ || tiles_stay_small(tensors)) ? 2 : 1),
+              sink.waits() && (shares_ || tiles_stay_small(tensors)) ? 2 : 1,
+              budget_.most_threads()),
         flushed_(tensors.size()) {
     std::size_t views = 0;
     for (const Tensor& tensor : tensors) {
@@ -158,12 +194,13 @@ class Stream {
     const std::int64_t total = total_bytes(tensors);
     const std::int64_t threads = crew_.size();
     shares_ = shares_ && threads > 1;
-    const std::int64_t for_large = settings.memory - settings.memory / 8;
     if (shares_) {
-      own_bytes_ = std::min(settings.tile_bytes, settings.memory / 8 / threads);
-      most_bytes_ = std::max(std::min(for_large / 2, total / 4), own_bytes_);
+      own_bytes_ = std::min(settings.tile_bytes, settings.memory / 4 / threads);
+      most_bytes_ = std::min((settings.memory - threads * own_bytes_) / 2, total / 4);
+      most_bytes_ = std::max(most_bytes_, own_bytes_);
     } else {
-      most_bytes_ = std::min(for_large, std::max(total / 4, 2 * settings.tile_bytes)) / threads;
+      most_bytes_ = std::min(std::max(total / 4, 2 * settings.tile_bytes) / threads,
+                             budget_.tile_bytes(crew_.size()));
       own_bytes_ = std::min(settings.tile_bytes, most_bytes_);
     }
   }
@@ -199,7 +236,7 @@ class Stream {
   struct SharedTile {
     os::Buffer buffer;
     Piece piece;
-    std::optional<Cut> parts;  // Empty while the tile is free.
+    std::unique_ptr<Cut> parts;  // Null while the tile is free.
     std::int64_t claimed = 0;
     std::atomic<std::int64_t> filled = 0;
   };
@@ -277,7 +314,8 @@ class Stream {
     const std::int64_t most = std::max<std::int64_t>(own_bytes_ / width(tensors_[number].dtype), 1);
     if (element_count(axes) <= most) return false;
     lay_out(shared.piece, shared.buffer);
-    shared.parts.emplace(axes, Extents(axes.size(), 1), CutRule{{32, 0}, {1, 0}, most, most});
+    shared.parts =
+        std::make_unique<Cut>(axes, Extents(axes.size(), 1), CutRule{{32, 0}, {1, 0}, most, most});
     shared.claimed = shared.filled = 0;
     filling_ = &shared;
     return true;
@@ -398,6 +436,7 @@ class Stream {
   const Settings& settings_;
   std::size_t group_;  // Tensors whose tiles are gathered together.
   bool shares_;
+  Budget budget_;
   Crew crew_;
   std::int64_t own_bytes_ = 0;   // Of a tile that has no reason to grow,
   std::int64_t most_bytes_ = 0;  // and of one that has.

@@ -94,7 +94,7 @@ inline std::int64_t bytes_of(const Tensor& tensor) {
 }
 
 struct Settings {
-  int threads = 0;                       // 0 uses the available CPUs, up to 8.
+  int threads = 0;                       // At most 8 run. 0 uses the available CPUs.
   std::int64_t memory = 64 << 20;        // For the tiles of all threads together.
   std::int64_t tile_bytes = 2 << 20;     // Tiles grow past this only to save system calls.
   std::int64_t strip_bytes = 256 << 10;  // Read, cast and transposed while in the cache.
