@@ -9,5 +9,6 @@ cmake -S . -B build/tidy -DBINWEIGHTS_PYTHON=ON -DBINWEIGHTS_TESTS=ON \
 # The firmware example includes a generated header.
 binweights convert examples/shapes.h5 build/tidy/shapes.bin --quiet
 binweights embed build/tidy/shapes.bin build/tidy/shapes.c --header build/tidy/shapes.h
-git ls-files -z '*.c' '*.cpp' | xargs -0 -n 1 -P "$(nproc)" \
-  clang-tidy -p build/tidy --quiet --extra-arg="-isystem$PWD/build/tidy"
+git ls-files -z '*.cpp' | xargs -0 -n 1 -P "$(nproc)" \
+  clang-tidy -p build/tidy --quiet --extra-arg="-isystem$PWD/build/tidy" --extra-arg="-I$PWD/cpp"
+git ls-files -z '*.c' | xargs -0 -I {} clang-tidy --quiet {} -- -std=c99 -isystem build/tidy -I cpp/include

@@ -17,7 +17,9 @@ int main() {
   const auto reader = binweights::Reader::open(shapes_data, shapes_size);
   if (!reader) return fail(reader.error());
   for (const binweights::Tensor tensor : *reader) {
-    std::printf("%s: %s\n", tensor.name().data(), binweights::name_of(tensor.dtype()));
+    const std::string_view name = tensor.name();
+    std::printf("%.*s: %s\n", static_cast<int>(name.size()), name.data(),
+                binweights::name_of(tensor.dtype()));
   }
 
   const auto kernel = reader->find("fc2/kernel", binweights::DType::kFloat16, {32, 4});

@@ -1,6 +1,7 @@
 /* The vector table of QEMU's mps2-an386. A real board's SDK brings its own. */
 #include <unistd.h>
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
 void _start(void); /* newlib's: sets up the stack and .bss, and calls main. */
 
 static void reset(void) {
