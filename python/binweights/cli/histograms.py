@@ -24,7 +24,7 @@ _MAX_DRAWN = 1e300  # Matplotlib's arithmetic on axis limits overflows beyond.
 def picture_format(path: str) -> str:
     """Refuses a picture that cannot be drawn, before any value is read."""
     if find_spec("matplotlib") is None:
-        raise OptionError("--plot needs matplotlib. Run `pip install 'binweights[plot]'`.")
+        raise OptionError("--plot needs matplotlib. Run `pip install matplotlib`.")
     return choice("plot", os.path.splitext(path)[1].lower(), (".png", ".svg", ".pdf"))[1:]
 
 

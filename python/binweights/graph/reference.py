@@ -165,7 +165,7 @@ def _import(package: str) -> Any:
         return import_module(package)
     except ImportError:
         raise BinweightsError(
-            f"comparing with Keras needs {package}. Run `pip install 'binweights[tensorflow]'`."
+            f"comparing with Keras needs {package}. Run `pip install tensorflow tf_keras`."
         ) from None
 
 
