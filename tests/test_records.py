@@ -146,6 +146,18 @@ def test_examples_must_be_dicts_with_text_keys(path, examples):
         records.write(path, examples)
 
 
+@pytest.mark.parametrize("compression", [None, "GZIP"])
+def test_a_file_of_many_pieces_is_whole(tf, rng, path, compression):
+    images = [rng.bytes(rng.integers(900_000, 1_100_000)) for _ in range(30)]
+    records.write(path, ({"x": image} for image in images), compression)
+    payloads = tf.data.TFRecordDataset(str(path), compression).as_numpy_iterator()
+    found = [
+        tf.train.Example.FromString(p).features.feature["x"].bytes_list.value[0] for p in payloads
+    ]
+    same = found == images
+    assert same
+
+
 def field(number, *parts):
     content = b"".join(parts)
     return bytes([number << 3 | 2, len(content)]) + content

@@ -3,7 +3,6 @@
 
 #include <cmath>
 
-#include "../core/os.hpp"
 #include "../core/record_batch.hpp"
 #include "translate.hpp"
 
@@ -218,7 +217,9 @@ class Encoder {
 std::size_t write(const py::iterable& examples, const py::function& emit,
                   const py::function& as_dict, py::function normalise, py::object sequence_type) {
   Encoder encoder(std::move(normalise), std::move(sequence_type));
+  constexpr std::size_t kPieceSize = 8 << 20;  // Enough for the engine to use several threads.
   std::string bytes;
+  bytes.reserve(2 * kPieceSize);
   const auto flush = [&] {
     emit(py::memoryview::from_memory(bytes.data(), static_cast<py::ssize_t>(bytes.size())));
     bytes.clear();
@@ -239,7 +240,7 @@ std::size_t write(const py::iterable& examples, const py::function& emit,
       throw RecordError(RecordError::Kind::kTooLarge, {0, count, 0}, "is too large");
     }
     ++count;
-    if (bytes.size() >= (1 << 20)) flush();
+    if (bytes.size() >= kPieceSize) flush();
   }
   flush();
   return count;
@@ -269,8 +270,6 @@ void define(py::module_& parent) {
       .def("fill_batch", &Reader::fill_batch);
   module.def("write", write);
   module.def("starts_with_record", core::starts_with_record);
-  module.def("start_write_back", core::os::start_write_back,
-             py::call_guard<py::gil_scoped_release>());
 }
 
 const Topic kTopic(define);

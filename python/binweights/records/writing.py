@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from .. import _core
 from .. import options as check
 from .._core import records as core
 from ..atomic import Output, Outputs
 from ..dtypes import FLOATS, from_numpy
+from ..engine import Engine
 from ..errors import CastError, OptionError
 from ..files import StrPath
 from ..names import text_problem
+from ..tensor import stored
 from .reading import Sequence
 from .streams import WINDOW_BITS
-
-_WRITE_BACK_STEP = 4 << 20
 
 
 def write(
@@ -57,7 +55,7 @@ def write_to(output: Output, examples: Iterable[Mapping[str, Any]], compression:
 class _Sink:
     def __init__(self, output: Output, compression: str | None) -> None:
         self._output = output
-        self._size = self._sent = 0
+        self._size = 0
         self._deflater: Any = None
         if compression:
             from isal import isal_zlib
@@ -73,15 +71,9 @@ class _Sink:
             self._append(self._deflater.flush())
 
     def _append(self, data: bytes | memoryview) -> None:
-        self._output.write(data, self._size)
+        piece = stored("records", "uint8", (len(data),), data)
+        Engine(self._output.path).write([piece], self._output, [self._size])
         self._size += len(data)
-        complete = self._size - self._size % _WRITE_BACK_STEP
-        try:  # The disk works while we do, which leaves little for the final flush.
-            core.start_write_back(self._output.fd, self._sent, complete - self._sent)
-        except _core.IoFailure as failure:
-            code = failure.args[1]
-            raise self._output.failure(OSError(code, os.strerror(code))) from None
-        self._sent = complete
 
 
 def _as_dict(path: str, number: int, example: Any) -> dict[str, Any]:
@@ -142,7 +134,7 @@ def _as_numbers(value: Any) -> Any:
         integers = [isinstance(item, int | np.integer) for item in given]
         if given and all(integers):
             return np.array([int(item) for item in given], np.int64)
-        for item, is_integer, stored in zip(given, integers, narrow.ravel().tolist(), strict=True):
-            if is_integer and int(item) != stored:
+        for item, is_integer, kept in zip(given, integers, narrow.ravel().tolist(), strict=True):
+            if is_integer and int(item) != kept:
                 raise ValueError(f"{item} is in a list of floats, and float32 would change it.")
     return narrow
