@@ -31,6 +31,15 @@ def _failure(path: str, error: OSError) -> OutputError:
     return OutputError(f"{path}: cannot be written: {error.strerror}. {advice}")
 
 
+def write_at(fd: int, data: ReadableBuffer, offset: int) -> int:
+    """Write all of `data`, and return the offset after it."""
+    rest = memoryview(data).cast("B")
+    while rest:
+        written = os.pwrite(fd, rest, offset)
+        rest, offset = rest[written:], offset + written
+    return offset
+
+
 class Output:
     """A file being written. Until it is committed it has no name, or a hidden one."""
 
@@ -53,11 +62,8 @@ class Output:
             raise self.failure(error) from None
 
     def write(self, data: ReadableBuffer, offset: int = 0) -> None:
-        rest = memoryview(data).cast("B")
         try:
-            while rest:
-                written = os.pwrite(self.fd, rest, offset)
-                rest, offset = rest[written:], offset + written
+            write_at(self.fd, data, offset)
         except OSError as error:
             raise self.failure(error) from None
 

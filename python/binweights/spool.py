@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from .atomic import write_at
 from .errors import OutputError
 from .files import File
 
@@ -42,14 +43,10 @@ class Spool:
         """Store the pieces. Returns a file, called `path` in messages, and where they start."""
         start = self.size
         for piece in pieces:
-            data = memoryview(piece).cast("B")
-            while data:
-                try:
-                    written = os.pwrite(self.fd, data, self.size)
-                except OSError as error:
-                    raise self.failure(error) from None
-                self.size += written
-                data = data[written:]
+            try:
+                self.size = write_at(self.fd, piece, self.size)
+            except OSError as error:
+                raise self.failure(error) from None
         return File(self.fd, path, self.size), start
 
     def close(self) -> None:
