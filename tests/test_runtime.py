@@ -12,7 +12,7 @@ import pytest
 import binweights as bw
 from binweights.graph.nodes import OPS, Graph, Node, decode, encode
 from running import assert_close, assert_runs_as, save_graph
-from small_graphs import FINISH, GRAPHS, IMAGE, WINDOW, single
+from small_graphs import FINISH, GRAPHS, IMAGE, WINDOW, expanding, single
 from support import ROOT, flip_bit, need
 
 FIXTURE = ROOT / "tests" / "fixtures" / "graph-v1.bin"
@@ -63,6 +63,37 @@ def test_convolutions_of_any_geometry_match_pytorch(rng, out):
             y = functions.conv2d(functions.pad(planar, sides.tolist()), kernel, **settings)
         expected = y.permute(0, 2, 3, 1).numpy() + tensors["bias"]
         assert_runs_as(save_graph(out, graph, tensors), [x], [expected], 1e-5)
+
+
+@pytest.mark.parametrize("kernel", ["float32", "float16", "a node"])
+def test_an_expansion_feeds_a_depthwise_convolution_in_bands(kernel, rng, out):
+    torch = need("torch")
+    functions = torch.nn.functional
+    for _ in range(30):
+        size, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (5, 4, 3))
+        size = (3, 3) if rng.random() < 0.5 else size
+        before, after = (tuple(rng.integers(0, 9, 2).tolist()) for _ in range(2))
+        window = {"size": size, "stride": stride, "dilation": dilation}
+        width, channels = int(rng.choice([31, 100, 400])), int(rng.choice([17, 70]))
+        shape = (int(rng.integers(70, 80)), width, 3)
+        graph, tensors = expanding(shape, channels, window | {"before": before, "after": after})
+        if kernel == "a node":  # Whose buffer must outlast every band.
+            x, first, last = graph.nodes
+            constant = Node("constant", "k", {"kernel": "kernel"}, {})
+            first.operands["kernel"], last.operands["input"] = 1, 2
+            graph = Graph([x, constant, first, last], [3])
+        save_graph(out, graph, tensors, dtype="float16" if kernel == "float16" else None)
+        stored = {name: torch.tensor(np.float32(a)) for name, a in bw.load(out).items()}
+        x = rng.standard_normal((1, *shape), np.float32)
+
+        middle = torch.tensor(x) @ stored["kernel"][0, 0] + stored["bias"]
+        sides = [before[1], after[1], before[0], after[0]]
+        padded = functions.pad(middle.permute(0, 3, 1, 2), sides)
+        taps = stored["taps"].permute(2, 3, 0, 1)
+        y = functions.conv2d(padded, taps, None, stride, 0, dilation, channels).permute(0, 2, 3, 1)
+        assert_runs_as(out, [x], [y.numpy()], 1e-5)
+        assert_runs_as(out, [x], [middle.numpy(), y.numpy()], 1e-5, ["y", "z"])
+        assert bw.Model(out).arena_size() < x.nbytes + y.nbytes + middle.nbytes / 2
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, 3])

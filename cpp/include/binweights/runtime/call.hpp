@@ -30,6 +30,15 @@ struct Operand {
   DType dtype;
 };
 
+struct Call;
+
+// A node that is run on some rows at a time, by the next one, so that its value never exists whole.
+struct Feeder {
+  const Call* call;  // Its `out` has room for `rows` rows, and is the next node's first input.
+  bool (*run)(const Call& call) noexcept;
+  std::uint32_t rows;
+};
+
 struct Call {
   Operand operands[kSlots];
   std::int32_t parameters[kParameters];
@@ -38,6 +47,7 @@ struct Call {
   float* scratch;
   float* state;
   bool carry_state;
+  Feeder feeder;  // Its call is null if the first input is complete.
 };
 
 // What a node needs, in floats. It must not depend on the CPU, so that an arena's size does not.
@@ -48,6 +58,8 @@ struct Needs {
   std::uint32_t state;
   // A bit for each input that the output may replace, if no other operand lies there too.
   std::uint32_t replaces;
+  bool can_feed;           // Each output row comes from that row of the one input alone.
+  std::uint32_t fed_rows;  // If not 0, it can take its first input from a Feeder of so many rows.
 };
 
 // Whether an operator's output may lie where its first input does.

@@ -85,6 +85,7 @@ inline Error check_conv(const Call& call, Needs& needs) noexcept {
     // A band's output then lands only on rows that have been copied already.
     if (c.y.stride == 1 && c.y.out == c.y.in && c.y.before < c.y.extent) needs.replaces |= 1;
   }
+  needs.can_feed = c.y.size == 1 && c.y.stride == 1 && !c.pads && !has(call, kResidual);
   // Sums that take a single block are not stored until the residual has been read.
   if (kernel.n[0] * kernel.n[1] <= kMaxPieces && kernel.count / kernel.n[3] <= kPanelDepth) {
     needs.replaces |= 1 << kResidual;

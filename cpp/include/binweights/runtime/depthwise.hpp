@@ -7,12 +7,17 @@
 namespace binweights::runtime {
 inline namespace BINWEIGHTS_ISA {
 
+// Enough for a feeder to work at full speed, and few enough to stay in the cache.
+inline constexpr size_t kFedPositions = 384;
+
 inline Error check_depthwise_conv(const Call& call, Needs& needs) noexcept {
   if (const Error error = check_window(call, needs); error != Error::kOk) return error;
   const Operand& kernel = call.operands[kKernel];
   const std::int64_t taps = call.parameters[kSize] * call.parameters[kSize + 1];
   if (kernel.dims.count != taps * needs.n[3]) return Error::kBadInputShape;
   needs.scratch = room_to_widen(kernel);
+  const size_t more = kFedPositions / call.operands[0].dims.n[2];
+  needs.fed_rows = static_cast<std::uint32_t>(sweep_of(call, 0).extent + more);
   return check_finish(call, needs);
 }
 
@@ -114,6 +119,33 @@ inline void depthwise_row_3x3(const Depthwise& d, Taps rows, float* out_row) noe
   }
 }
 
+// The rows [first, end) of the input that are at hand.
+struct Held {
+  size_t first, end;
+};
+
+// Has the feeder compute further rows, if the window of output row `y` reaches past those held.
+inline void feed(const Feeder& feeder, const Sweep& s, size_t y, Held& held) noexcept {
+  const auto row_at = [&](size_t cell) { return smaller(larger(cell, s.before) - s.before, s.in); };
+  const size_t first = row_at(y * s.stride);
+  if (first == s.in || row_at(y * s.stride + s.extent) <= held.end) return;
+  Call part = *feeder.call;
+  Operand& in = part.operands[0];
+  const size_t length = part.dims.count / s.in;
+  const size_t kept = larger(held.end, first) - first;
+  if (kept != 0) {
+    std::memmove(part.out, part.out + (first - held.first) * length, kept * length * sizeof(float));
+  }
+  held = {first, smaller<size_t>(first + feeder.rows, s.in)};
+  in.data = input(part) + (first + kept) * (in.dims.count / s.in);
+  part.out += kept * length;
+  const auto rows = static_cast<std::uint32_t>(held.end - first - kept);
+  in.dims.count = in.dims.count / in.dims.n[1] * rows;
+  part.dims.count = part.dims.count / part.dims.n[1] * rows;
+  in.dims.n[1] = part.dims.n[1] = rows;
+  feeder.run(part);
+}
+
 inline bool run_depthwise_conv(const Call& call) noexcept {
   // Without vectors there are too few registers for the special cases to repay their code.
 #if defined(__SSE2__) || defined(__ARM_NEON)
@@ -128,8 +160,11 @@ inline bool run_depthwise_conv(const Call& call) noexcept {
       finish_of(call, scratch)};
   const bool is_3x3 = kHasVectors && d.y.size == 3 && d.x.size == 3 && d.x.dilation == 1 &&
                       d.x.stride <= 2 && !has(call, kResidual);
+  Held held = {0, 0};
   for (size_t y = 0; y < d.y.out; ++y) {
-    const Taps rows = taps_at(d.y, y);
+    if (call.feeder.call != nullptr) feed(call.feeder, d.y, y, held);
+    Taps rows = taps_at(d.y, y);
+    rows.origin -= held.first;
     float* out = call.out + y * d.x.out * d.channels;
     if (is_3x3) {
       d.x.stride == 1 ? depthwise_row_3x3<1>(d, rows, out) : depthwise_row_3x3<2>(d, rows, out);

@@ -29,7 +29,8 @@ struct Step {
   Buffer buffers[2];  // Its value and its scratch space.
   std::uint32_t state;
   std::uint16_t home;  // The node whose buffer holds the value, or kNone if none needs it.
-  std::uint16_t op;
+  std::uint8_t op;
+  bool feeds;  // The next node that is needed runs this one. See Feeder.
 };
 static_assert(sizeof(Step) == 56);
 

@@ -59,18 +59,19 @@ class Model {
     auto* start = static_cast<std::uint8_t*>(arena);
     start += (0 - reinterpret_cast<std::uintptr_t>(arena)) % kLine;
     for (std::size_t at = 0; at < step_bytes; at += sizeof(runtime::Step)) {
-      new (start + at) runtime::Step{{}, {}, 0, runtime::kNone, 0};
+      new (start + at) runtime::Step{{}, {}, 0, runtime::kNone, 0, false};
     }
     steps_ = {reinterpret_cast<runtime::Step*>(start), graph_.size()};
     outputs_ = {reinterpret_cast<std::uint16_t*>(start + step_bytes), outputs};
 
     Error error = mark_needed(options);
-    std::uint64_t state = 0;
+    Progress progress = {0, runtime::kNone};
     for (std::size_t i = 0; i < steps_.size() && error == Error::kOk; ++i) {
-      if (steps_[i].home != runtime::kNone) error = plan(i, options, state);
+      if (steps_[i].home != runtime::kNone) error = plan(i, options, progress);
       if (error != Error::kOk) failed_layer_ = graph_.name(i);
     }
     if (error != Error::kOk) return error;
+    const std::uint64_t state = progress.state;
     const std::uint64_t floats = state + runtime::place_buffers(steps_) + runtime::kOverread;
     if (floats > runtime::kMaxArenaFloats) return Error::kModelTooLarge;
     arena_size_ += sizeof(float) * static_cast<std::size_t>(floats);
@@ -111,16 +112,23 @@ class Model {
   [[nodiscard]] Error run() noexcept {
     if (buffers_ == nullptr) return Error::kNotPrepared;
     failed_layer_ = "";
-    runtime::Call call;
+    runtime::Call calls[2];
+    runtime::Feeder feeder = {};
     for (std::size_t i = graph_.input_count(); i < steps_.size(); ++i) {
       const runtime::Step& step = steps_[i];
       if (step.home == runtime::kNone || operators_[step.op].run == nullptr) continue;
+      runtime::Call& call = calls[step.feeds ? 1 : 0];
       bind(graph_.node(i), call);
       call.dims = step.dims;
       call.out = floats_of(i);
       call.scratch = step.buffers[1].size != 0 ? buffers_ + step.buffers[1].offset : nullptr;
       call.state = state_.data() + step.state;
-      if (!operators_[step.op].run(call)) {
+      call.feeder = feeder;
+      feeder = {};
+      if (step.feeds) {
+        const std::uint32_t row = step.dims.count / step.dims.n[1];
+        feeder = {&call, operators_[step.op].run, step.buffers[0].size / row};
+      } else if (!operators_[step.op].run(call)) {
         failed_layer_ = graph_.name(i);
         return Error::kOutOfRange;
       }
@@ -138,6 +146,12 @@ class Model {
 
  private:
   static constexpr std::size_t kLine = 64;
+
+  // What planning carries from node to node.
+  struct Progress {
+    std::uint64_t state;  // The floats of it so far.
+    std::size_t feeder;   // The node planned last, if it can feed the next. Otherwise kNone.
+  };
 
   float* floats_of(std::size_t node) const noexcept {
     return buffers_ + steps_[steps_[node].home].buffers[0].offset;
@@ -210,7 +224,7 @@ class Model {
     return runtime::set_dims(steps_[i].dims, options.input_shapes[i]);
   }
 
-  Error plan_operation(std::size_t i, const runtime::Node& node, std::uint64_t& state) noexcept {
+  Error plan_operation(std::size_t i, const runtime::Node& node, Progress& progress) noexcept {
     const Operator& chosen = operators_[node.op];
     if (chosen.check == nullptr) return Error::kUnsupportedOperator;
     runtime::Call call = {};
@@ -218,7 +232,7 @@ class Model {
     if (error != Error::kOk) return error;
     const runtime::Dims& in = call.operands[0].dims;
     if ((in.count == 0) != (chosen.op == runtime::Op::kConstant)) return Error::kBadGraph;
-    runtime::Needs needs = {{in.n[0], in.n[1], in.n[2], in.n[3]}, in.rank, 0, 0, 0};
+    runtime::Needs needs = {{in.n[0], in.n[1], in.n[2], in.n[3]}, in.rank, 0, 0, 0, false, 0};
     runtime::Step& step = steps_[i];
     error = chosen.check(call, needs);
     if (error == Error::kOk) error = runtime::set_dims(step.dims, needs.n, needs.rank);
@@ -226,11 +240,38 @@ class Model {
     if (needs.scratch > runtime::kMaxArenaFloats) return Error::kModelTooLarge;
     step.buffers[1].size = static_cast<std::uint32_t>(runtime::padded(needs.scratch));
     step.buffers[1].last = static_cast<std::uint16_t>(i);
-    step.state = static_cast<std::uint32_t>(state);
-    state += runtime::padded(needs.state);
+    step.state = static_cast<std::uint32_t>(progress.state);
+    progress.state += runtime::padded(needs.state);
 
     share(i, node, chosen.sharing, needs.replaces);
+    if (needs.fed_rows != 0) connect(progress.feeder, i, node, needs.fed_rows);
+    progress.feeder = needs.can_feed ? i : runtime::kNone;
     return Error::kOk;
+  }
+
+  // Lets node `from` feed node `i`, if nothing else reads its value and that saves memory.
+  void connect(std::size_t from, std::size_t i, const runtime::Node& node,
+               std::uint32_t rows) noexcept {
+    for (std::size_t slot = 0; slot < runtime::kSlots; ++slot) {
+      if ((node.operands[slot] == from) != (slot == 0)) return;
+    }
+    runtime::Step& step = steps_[from];
+    const std::uint32_t height = step.dims.n[1];
+    if (step.buffers[0].last != i || rows >= height) return;
+    const auto band = static_cast<std::uint32_t>(runtime::padded(step.dims.count / height * rows));
+    // The feeder's input and this node's output are then needed at the same time.
+    const runtime::Node feeder = graph_.node(from);
+    const std::uint32_t input = steps_[feeder.operands[0]].dims.count;
+    const std::uint32_t output = steps_[i].dims.count;
+    if (band + (input < output ? input : output) >= step.dims.count) return;
+    step.feeds = true;
+    step.buffers[0].size = band;
+    step.buffers[1].last = static_cast<std::uint16_t>(i);
+    for (const std::uint32_t operand : feeder.operands) {
+      if (operand >= runtime::kTensorOperand) continue;
+      std::uint16_t& last = steps_[steps_[operand].home].buffers[0].last;
+      if (last < i) last = static_cast<std::uint16_t>(i);
+    }
   }
 
   // Puts a node's value where one of its inputs lies, if the operator allows that.
@@ -256,12 +297,12 @@ class Model {
     }
   }
 
-  Error plan(std::size_t i, const ModelOptions& options, std::uint64_t& state) noexcept {
+  Error plan(std::size_t i, const ModelOptions& options, Progress& progress) noexcept {
     const runtime::Node node = graph_.node(i);
     const Error error =
-        i < graph_.input_count() ? plan_input(i, node, options) : plan_operation(i, node, state);
+        i < graph_.input_count() ? plan_input(i, node, options) : plan_operation(i, node, progress);
     runtime::Step& step = steps_[i];
-    step.op = static_cast<std::uint16_t>(node.op);
+    step.op = static_cast<std::uint8_t>(node.op);
     if (step.home == i) {
       step.buffers[0].size = static_cast<std::uint32_t>(runtime::padded(step.dims.count));
     }
