@@ -25,7 +25,9 @@ class Command(NamedTuple):
 class Row(NamedTuple):
     name: str
     title: str
-    timed: str  # "call" leaves imports out, by a first call on a tiny input; "process" does not.
+    # "call" leaves imports out, by a first call on a tiny input; "process" does not.
+    # With "first call" and "later call", the script itself imports first, and there is no tiny input.
+    timed: str
     make: Maker
     ours: Script | Command
     peers: dict[str, Script | Command]
@@ -33,7 +35,7 @@ class Row(NamedTuple):
     floor: Script | Command | None = None
     suffix: str = ".bin"  # Of the destination.
     memory: float | None = 128  # The most that we may use, in MB.
-    # If set, memory is what the call adds, and the peer's must be this many times ours.
+    # If set, the scripts return what they add to memory, and the peer's must be so many times ours.
     lighter: float | None = None
 
 
@@ -98,7 +100,7 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
                 words = [sys.executable, __file__, "run", row.name, label, src, dst, tiny]
             _empty(out)
             output, result = _spawn(words)
-            if row.timed == "call":
+            if row.timed != "process":
                 seconds, added = map(float, output.split()[-2:])
                 result = Result(seconds, added if row.lighter else result.megabytes)
             results.setdefault(label, []).append(result)
@@ -125,11 +127,6 @@ def _spawn(words: list[str]) -> tuple[str, Result]:
     return output, Result(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
 
 
-def _megabytes(field: str) -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
-
-
 def _child(action: str, name: str, *arguments: str) -> None:
     row = all_rows()[name]
     if action == "make":
@@ -140,16 +137,14 @@ def _child(action: str, name: str, *arguments: str) -> None:
     if tiny:
         script(tiny, dst)
         _empty(Path(dst).parent)
-    if row.lighter:
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _megabytes("VmRSS")
     started = time.perf_counter()
     result = script(src, dst)
     elapsed = time.perf_counter() - started
-    # A script that times only part of its own work returns the seconds.
-    seconds = result if isinstance(result, float) else elapsed
-    print(seconds, _megabytes("VmHWM") - before, flush=True)
+    if not isinstance(result, Result):
+        # A script that times only part of its own work returns the seconds.
+        result = Result(result if isinstance(result, float) else elapsed, 0)
+    print(*result, flush=True)
 
 
 if __name__ == "__main__":
-    _child(*sys.argv[1:])
+    import_module("harness")._child(*sys.argv[1:])  # The module whose classes the rows use.

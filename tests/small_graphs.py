@@ -27,11 +27,10 @@ def recurrent(cell, gates, bias_rows=1):
     return single("recurrent", SEQUENCE, shapes, cell=cell, **CELL)
 
 
-def expanding(shape, channels, window):
-    """A 1x1 convolution into a depthwise one, which it feeds if the image is large enough."""
-    pointwise = WINDOW | {"size": (1, 1), "before": (0, 0), "after": (0, 0), "groups": 1}
-    slots = {"kernel": (1, 1, shape[2], channels), "bias": (channels,)}
-    graph, tensors = single("conv", shape, slots, **pointwise, **FINISH)
+def expanding(shape, channels, first, window):
+    """A convolution into a depthwise one, which it feeds if the image is large enough."""
+    slots = {"kernel": (*first["size"], shape[2], channels), "bias": (channels,)}
+    graph, tensors = single("conv", shape, slots, groups=1, **first, **FINISH)
     tensors["taps"] = np.random.default_rng(1).random((*window["size"], channels, 1), np.float32)
     last = Node("depthwise_conv", "z", {"input": 1, "kernel": "taps"}, window | FINISH)
     return Graph([*graph.nodes, last], [2]), tensors
@@ -45,7 +44,7 @@ GRAPHS = {
     ),
     "grouped": single("conv", IMAGE, {"kernel": (3, 3, 1, 2)}, groups=2, **WINDOW, **FINISH),
     "depthwise": single("depthwise_conv", IMAGE, {"kernel": (3, 3, 2, 1)}, **WINDOW, **FINISH),
-    "fed": expanding((30, 33, 1), 3, WINDOW | {"stride": (5, 9)}),
+    "fed": expanding((30, 33, 1), 3, WINDOW, WINDOW | {"stride": (5, 9)}),
     "transpose": single(
         "conv_transpose", IMAGE, {"kernel": (3, 3, 1, 2)}, groups=1, **WINDOW, **FINISH
     ),

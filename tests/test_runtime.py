@@ -66,17 +66,27 @@ def test_convolutions_of_any_geometry_match_pytorch(rng, out):
 
 
 @pytest.mark.parametrize("kernel", ["float32", "float16", "a node"])
-def test_an_expansion_feeds_a_depthwise_convolution_in_bands(kernel, rng, out):
+def test_a_convolution_feeds_a_depthwise_one_in_bands(kernel, rng, out):
     torch = need("torch")
-    functions = torch.nn.functional
-    for _ in range(30):
-        size, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (5, 4, 3))
-        size = (3, 3) if rng.random() < 0.5 else size
+
+    def any_window(usual):
+        size, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (5, 3, 3))
         before, after = (tuple(rng.integers(0, 9, 2).tolist()) for _ in range(2))
         window = {"size": size, "stride": stride, "dilation": dilation}
-        width, channels = int(rng.choice([31, 100, 400])), int(rng.choice([17, 70]))
-        shape = (int(rng.integers(70, 80)), width, 3)
-        graph, tensors = expanding(shape, channels, window | {"before": before, "after": after})
+        return window | {"before": before, "after": after} | (usual if rng.random() < 0.5 else {})
+
+    def convolved(planar, name, window, groups):
+        sides = [window[side][axis] for axis in (1, 0) for side in ("before", "after")]
+        weights = stored[name].permute((3, 2, 0, 1) if groups == 1 else (2, 3, 0, 1))
+        settings = {"stride": window["stride"], "dilation": window["dilation"], "groups": groups}
+        return torch.conv2d(torch.nn.functional.pad(planar, sides), weights, **settings)
+
+    for _ in range(30):
+        one = any_window({"size": (1, 1), "before": (0, 0), "after": (0, 0)})
+        two = any_window({"size": (3, 3)})
+        width, channels = int(rng.choice([61, 100, 400])), int(rng.choice([37, 70]))
+        shape = (int(rng.integers(120, 130)), width, 2)
+        graph, tensors = expanding(shape, channels, one, two)
         if kernel == "a node":  # Whose buffer must outlast every band.
             x, first, last = graph.nodes
             constant = Node("constant", "k", {"kernel": "kernel"}, {})
@@ -86,11 +96,10 @@ def test_an_expansion_feeds_a_depthwise_convolution_in_bands(kernel, rng, out):
         stored = {name: torch.tensor(np.float32(a)) for name, a in bw.load(out).items()}
         x = rng.standard_normal((1, *shape), np.float32)
 
-        middle = torch.tensor(x) @ stored["kernel"][0, 0] + stored["bias"]
-        sides = [before[1], after[1], before[0], after[0]]
-        padded = functions.pad(middle.permute(0, 3, 1, 2), sides)
-        taps = stored["taps"].permute(2, 3, 0, 1)
-        y = functions.conv2d(padded, taps, None, stride, 0, dilation, channels).permute(0, 2, 3, 1)
+        planar = convolved(torch.tensor(x).permute(0, 3, 1, 2), "kernel", one, 1)
+        planar += stored["bias"][:, None, None]
+        middle = planar.permute(0, 2, 3, 1)
+        y = convolved(planar, "taps", two, channels).permute(0, 2, 3, 1)
         assert_runs_as(out, [x], [y.numpy()], 1e-5)
         assert_runs_as(out, [x], [middle.numpy(), y.numpy()], 1e-5, ["y", "z"])
         assert bw.Model(out).arena_size() < x.nbytes + y.nbytes + middle.nbytes / 2

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-from harness import Maker, Row
+from harness import Maker, Result, Row
 from networks import NETWORKS
 
 TITLES = {
@@ -26,9 +27,7 @@ def maker(name: str) -> Maker:
 
         import binweights
 
-        if tiny:
-            layers = [keras.Input((4, 4, 1)), keras.layers.Conv2D(2, 3), keras.layers.Dense(2)]
-        model = keras.Sequential(layers) if tiny else NETWORKS[name](keras)
+        model = NETWORKS[name](keras)
         binweights.convert(model, f"{path}.bin")
         Path(f"{path}.tflite").write_bytes(
             tf.lite.TFLiteConverter.from_keras_model(model).convert()
@@ -62,31 +61,41 @@ def with_litert(src: str) -> Callable:
     return run
 
 
-def timed(load: Callable[[str], Callable], steady: bool, src: str, dst: str) -> float:
+def _megabytes(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
+def timed(module: str, load: Callable[[str], Callable], steady: bool, src: str, dst: str) -> Result:
     import numpy as np
 
+    import_module(module)
     with np.load(f"{src}.npz") as example:
         x, expected = example["x"], example["y"]
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _megabytes("VmRSS")
     started = time.perf_counter()
     run = load(src)
     y = run(x)
     best = time.perf_counter() - started
+    added = _megabytes("VmHWM") - before
     if not np.abs(y - expected).max() <= 1e-4 * np.abs(expected).max():
         raise RuntimeError("the result is not Keras's")
     runs = 0
     while steady and (runs < 2 or time.perf_counter() - started < 0.2):
-        before = time.perf_counter()
+        now = time.perf_counter()
         run(x)
-        best, runs = min(best, time.perf_counter() - before), runs + 1
-    return best
+        best, runs = min(best, time.perf_counter() - now), runs + 1
+    return Result(best, added)
 
 
 def row(name: str, steady: bool) -> Row:
-    ours, peer = (partial(timed, load, steady) for load in (with_binweights, with_litert))
+    ours = partial(timed, "binweights.model", with_binweights, steady)
+    peer = partial(timed, "ai_edge_litert.interpreter", with_litert, steady)
     return Row(
         f"{'run' if steady else 'first'}-{name}",
         f"{TITLES[name]}, {'steady state' if steady else 'load to first result'}",
-        "call",
+        "later call" if steady else "first call",
         maker(name),
         ours,
         {"LiteRT": peer},

@@ -34,8 +34,9 @@ struct Call;
 
 // A node that is run on some rows at a time, by the next one, so that its value never exists whole.
 struct Feeder {
-  const Call* call;  // Its `out` has room for `rows` rows, and is the next node's first input.
+  Call* call;
   bool (*run)(const Call& call) noexcept;
+  float* band;  // The next node's first input, which has room for `rows` rows.
   std::uint32_t rows;
 };
 
@@ -44,6 +45,7 @@ struct Call {
   std::int32_t parameters[kParameters];
   Dims dims;  // Of `out`.
   float* out;
+  std::uint32_t first_row, end_row;  // What `out` is to hold: all, unless this is a Feeder's call.
   float* scratch;
   float* state;
   bool carry_state;
@@ -58,7 +60,7 @@ struct Needs {
   std::uint32_t state;
   // A bit for each input that the output may replace, if no other operand lies there too.
   std::uint32_t replaces;
-  bool can_feed;           // Each output row comes from that row of the one input alone.
+  bool can_feed;           // It heeds Call::first_row and end_row.
   std::uint32_t fed_rows;  // If not 0, it can take its first input from a Feeder of so many rows.
 };
 

@@ -85,7 +85,7 @@ inline Error check_conv(const Call& call, Needs& needs) noexcept {
     // A band's output then lands only on rows that have been copied already.
     if (c.y.stride == 1 && c.y.out == c.y.in && c.y.before < c.y.extent) needs.replaces |= 1;
   }
-  needs.can_feed = c.y.size == 1 && c.y.stride == 1 && !c.pads && !has(call, kResidual);
+  needs.can_feed = !has(call, kResidual);
   // Sums that take a single block are not stored until the residual has been read.
   if (kernel.n[0] * kernel.n[1] <= kMaxPieces && kernel.count / kernel.n[3] <= kPanelDepth) {
     needs.replaces |= 1 << kResidual;
@@ -101,7 +101,7 @@ inline void copy_band(const Call& call, const Convolution& c, size_t row, size_t
   const size_t length = span_of(c.x, c.x.out) * channels;
   const size_t left = smaller(c.x.before, span_of(c.x, c.x.out)) * channels;
   const size_t inside = smaller(c.x.in * channels, length - left);
-  const size_t shared = row != 0 ? larger(c.y.extent, c.y.stride) - c.y.stride : 0;
+  const size_t shared = row != call.first_row ? larger(c.y.extent, c.y.stride) - c.y.stride : 0;
   if (shared != 0) {
     std::memmove(band, band + c.band_rows * c.y.stride * length, shared * length * sizeof(float));
     band += shared * length;
@@ -140,13 +140,13 @@ inline bool run_conv(const Call& call) noexcept {
   }
   p.columns = filters / groups;
   p.out_down = c.x.out * filters;
-  for (size_t row = 0; row < c.y.out; row += c.band_rows) {
-    p.rows.height = smaller(c.band_rows, c.y.out - row);
+  for (size_t row = call.first_row; row < call.end_row; row += c.band_rows) {
+    p.rows.height = smaller(c.band_rows, call.end_row - row);
     if (c.pads) copy_band(call, c, row, p.rows.height, band);
     for (size_t group = 0; group < groups; ++group) {
       p.first = p.channel = group * p.columns;
       p.in = (c.pads ? band : input(call) + row * p.rows.down) + group * kernel.dims.n[2];
-      p.out = call.out + row * p.out_down + p.channel;
+      p.out = call.out + (row - call.first_row) * p.out_down + p.channel;
       multiply(p);
     }
   }

@@ -129,20 +129,17 @@ inline void feed(const Feeder& feeder, const Sweep& s, size_t y, Held& held) noe
   const auto row_at = [&](size_t cell) { return smaller(larger(cell, s.before) - s.before, s.in); };
   const size_t first = row_at(y * s.stride);
   if (first == s.in || row_at(y * s.stride + s.extent) <= held.end) return;
-  Call part = *feeder.call;
-  Operand& in = part.operands[0];
+  Call& part = *feeder.call;
   const size_t length = part.dims.count / s.in;
   const size_t kept = larger(held.end, first) - first;
   if (kept != 0) {
-    std::memmove(part.out, part.out + (first - held.first) * length, kept * length * sizeof(float));
+    const float* rows = feeder.band + (first - held.first) * length;
+    std::memmove(feeder.band, rows, kept * length * sizeof(float));
   }
   held = {first, smaller<size_t>(first + feeder.rows, s.in)};
-  in.data = input(part) + (first + kept) * (in.dims.count / s.in);
-  part.out += kept * length;
-  const auto rows = static_cast<std::uint32_t>(held.end - first - kept);
-  in.dims.count = in.dims.count / in.dims.n[1] * rows;
-  part.dims.count = part.dims.count / part.dims.n[1] * rows;
-  in.dims.n[1] = part.dims.n[1] = rows;
+  part.out = feeder.band + kept * length;
+  part.first_row = static_cast<std::uint32_t>(first + kept);
+  part.end_row = static_cast<std::uint32_t>(held.end);
   feeder.run(part);
 }
 

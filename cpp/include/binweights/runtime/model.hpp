@@ -121,13 +121,15 @@ class Model {
       bind(graph_.node(i), call);
       call.dims = step.dims;
       call.out = floats_of(i);
+      call.first_row = 0;
+      call.end_row = step.dims.n[1];
       call.scratch = step.buffers[1].size != 0 ? buffers_ + step.buffers[1].offset : nullptr;
       call.state = state_.data() + step.state;
       call.feeder = feeder;
       feeder = {};
       if (step.feeds) {
         const std::uint32_t row = step.dims.count / step.dims.n[1];
-        feeder = {&call, operators_[step.op].run, step.buffers[0].size / row};
+        feeder = {&call, operators_[step.op].run, call.out, step.buffers[0].size / row};
       } else if (!operators_[step.op].run(call)) {
         failed_layer_ = graph_.name(i);
         return Error::kOutOfRange;
@@ -245,7 +247,7 @@ class Model {
 
     share(i, node, chosen.sharing, needs.replaces);
     if (needs.fed_rows != 0) connect(progress.feeder, i, node, needs.fed_rows);
-    progress.feeder = needs.can_feed ? i : runtime::kNone;
+    progress.feeder = needs.can_feed && step.home == i ? i : runtime::kNone;
     return Error::kOk;
   }
 
