@@ -1,60 +1,93 @@
-#include "../core/bin_index.hpp"
-#include "../core/engine.hpp"
+#include <unordered_map>
+
+#include "../core/bin_writer.hpp"
+#include "../core/checked_ranges.hpp"
 #include "translate.hpp"
 
 namespace binweights::bindings {
 namespace {
 
-using TextMap = std::map<std::string, std::string>;
+using Numbers = std::vector<std::int64_t>;
 
-core::BinEntry to_entry(py::handle row) {
-  const py::handle scales = field(row, 6);
-  return {field(row, 0).cast<std::string>(),
-          to_dtype(field(row, 1)),
-          to_dims(field(row, 2)),
-          field(row, 3).cast<std::int64_t>(),
-          field(row, 4).cast<std::int64_t>(),
-          field(row, 5).cast<std::uint32_t>(),
-          scales.is_none() ? format::kNoScales : scales.cast<std::uint32_t>(),
-          field(row, 7).cast<std::string>(),
-          field(row, 8).cast<std::string>()};
+// All but the offset, CRC and details.
+core::BinEntry entry_of(py::handle tensor) {
+  core::BinEntry entry;
+  entry.name = to_text(field(tensor, 0));
+  entry.source_name = to_text(field(tensor, 1));
+  entry.dtype = to_dtype(field(tensor, 2));
+  std::int64_t count = 1;
+  for (const std::int64_t dim : to_dims(field(tensor, 3))) {
+    entry.shape.push_back(dim);
+    count *= dim;
+  }
+  entry.nbytes = core::bytes_of(entry.dtype, count);
+  return entry;
 }
 
-std::int64_t finish_bin(int fd, int manifest_fd, const py::list& entries, std::size_t tensor_count,
-                        std::uint32_t alignment, TextMap metadata, const std::string& details) {
-  core::BinIndex index = {alignment, tensor_count, {}, std::move(metadata)};
-  index.entries.reserve(entries.size());
-  for (const py::handle row : entries) index.entries.push_back(to_entry(row));
-  const py::gil_scoped_release no_gil;
-  const std::int64_t size = core::write_index(fd, index);
-  core::write_manifest(manifest_fd, index, details);
-  return size;
+Numbers place(core::BinWriter& writer, const py::list& tensors) {
+  Numbers offsets;
+  offsets.reserve(tensors.size());
+  for (const py::handle tensor : tensors) {
+    const core::BinEntry entry = entry_of(tensor);
+    offsets.push_back(writer.place(entry.dtype, entry.nbytes));
+  }
+  return offsets;
+}
+
+void add(core::BinWriter& writer, const py::list& tensors, const Numbers& offsets,
+         const Numbers& crcs, const py::function& details_of) {
+  std::size_t number = 0;
+  for (const py::handle tensor : tensors) {
+    core::BinEntry entry = entry_of(tensor);
+    entry.offset = offsets.at(number);
+    entry.crc = static_cast<std::uint32_t>(crcs.at(number));
+    const bool is_plain = field(tensor, 7).is_none() && field(tensor, 8).is_none() &&
+                          py::len(field(tensor, 10)) == 0 && field(tensor, 11).is_none();
+    const py::object details = is_plain ? py::object() : details_of(tensor, number);
+    if (details) entry.details = to_text(details);
+    writer.add(entry);
+    ++number;
+  }
 }
 
 py::tuple read_bin(int fd, std::int64_t size) {
-  const core::BinIndex index = core::read_index(fd, size);
+  std::vector<std::uint8_t> bytes;
+  const format::Index index = core::read_index(fd, size, bytes);
+  const format::Header& header = index.header();
   std::array<py::str, kDTypeCount> dtypes;
   for (std::uint8_t code = 0; code < kDTypeCount; ++code) {
     dtypes[code] = name_of(static_cast<DType>(code));
   }
-  const py::str empty;
-  py::list entries;
-  for (const core::BinEntry& e : index.entries) {
+  std::unordered_map<std::string_view, py::tuple> shapes;  // By their bytes, to be shared.
+  const py::list entries(header.entry_count);
+  for (std::size_t i = 0; i < header.entry_count; ++i) {
+    const format::Entry e = index.entry(i);
+    const std::size_t rank = e.shape.size();
+    const auto [found, is_new] = shapes.try_emplace({e.name.data() - 8 * rank, 8 * rank}, rank);
+    for (std::size_t axis = 0; is_new && axis < rank; ++axis) found->second[axis] = e.shape[axis];
     const auto scales = e.scales == format::kNoScales ? std::nullopt : std::optional(e.scales);
-    entries.append(py::make_tuple(e.name, dtypes[static_cast<std::size_t>(e.dtype)],
-                                  from_dims(e.shape), e.offset, e.nbytes, e.crc, scales, empty,
-                                  empty));
+    entries[i] = py::make_tuple(e.name, dtypes[static_cast<std::size_t>(e.dtype)], found->second,
+                                e.offset, e.nbytes, e.crc, scales);
   }
-  return py::make_tuple(entries, index.tensor_count, index.alignment, index.metadata, index.id);
+  const py::dict metadata;
+  for (std::size_t i = 0; i < header.metadata_count; ++i) {
+    metadata[py::cast(index.metadata(i).key)] = index.metadata(i).value;
+  }
+  return py::make_tuple(entries, header.tensor_count, header.alignment, metadata, header.id);
 }
 
-void verify_bin(int fd, const py::list& entries, const py::tuple& options) {
+void verify_bin(int fd, const py::list& entries, py::handle mapping, const py::tuple& options) {
+  const core::Memory pages = to_memory(mapping);
   std::vector<core::Checked> ranges;
   ranges.reserve(entries.size());
-  for (const py::handle row : entries) ranges.push_back({ranges.size(), fd, to_checksum(row, 3)});
+  for (const py::handle row : entries) {
+    const core::Checksum checksum = to_checksum(row, 3);
+    if (checksum.size > pages.end - checksum.offset) throw py::value_error("outside the mapping");
+    ranges.push_back({ranges.size(), fd, checksum});
+  }
   const core::Settings settings = to_settings(options);
   const py::gil_scoped_release no_gil;
-  core::verify_ranges(ranges, settings);
+  core::verify_ranges(ranges, settings, pages.data);
 }
 
 void define(py::module_& module) {
@@ -68,14 +101,16 @@ void define(py::module_& module) {
   module.attr("DTYPES") = dtypes;
   module.attr("MAGIC") = py::bytes(reinterpret_cast<const char*>(magic), sizeof magic);
   module.attr("VERSION") = format::kVersion;
-  module.attr("HEADER_SIZE") = format::header::kSize;
   module.attr("MAX_RANK") = format::kMaxRank;
   module.attr("MAX_NAME_SIZE") = format::kMaxNameSize;
   module.attr("MAX_ALIGNMENT") = format::kMaxAlignment;
-  module.def("next_offset", [](std::uint64_t end, std::uint32_t alignment, py::handle dtype) {
-    return format::next_offset(end, alignment, to_dtype(dtype));
-  });
-  module.def("finish_bin", finish_bin);
+  py::class_<core::BinWriter>(module, "BinWriter")
+      .def(py::init<int, int, std::uint32_t, core::TextMap>())
+      .def("place", place)
+      .def("add", add)
+      .def("end_tensors", &core::BinWriter::end_tensors)
+      .def("link_scales", &core::BinWriter::link_scales)
+      .def("finish", &core::BinWriter::finish, py::call_guard<py::gil_scoped_release>());
   module.def("read_bin", read_bin);
   module.def("verify_bin", verify_bin);
 }

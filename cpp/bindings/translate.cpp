@@ -68,8 +68,15 @@ core::Checksum to_checksum(py::handle tuple, Py_ssize_t first) {
           field(tuple, first + 2).cast<std::uint32_t>()};
 }
 
+std::string_view to_text(py::handle text) {
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (data == nullptr) throw py::error_already_set();
+  return {data, static_cast<std::size_t>(size)};
+}
+
 DType to_dtype(py::handle name) {
-  const auto text = name.cast<std::string_view>();
+  const std::string_view text = to_text(name);
   for (std::uint8_t code = 0; code < kDTypeCount; ++code) {
     const auto dtype = static_cast<DType>(code);
     if (text == name_of(dtype)) return dtype;
@@ -83,12 +90,6 @@ core::Dims to_dims(py::handle tuple) {
     dims[i] = field(tuple, static_cast<Py_ssize_t>(i)).cast<std::int64_t>();
   }
   return dims;
-}
-
-py::tuple from_dims(const core::Dims& dims) {
-  py::tuple tuple(dims.size());
-  for (std::size_t i = 0; i < dims.size(); ++i) tuple[i] = dims[i];
-  return tuple;
 }
 
 core::Memory to_memory(py::handle object, bool writable) {

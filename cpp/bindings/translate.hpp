@@ -32,9 +32,11 @@ inline py::handle field(py::handle tuple, Py_ssize_t position) {
 // From the offset, size and CRC that stand in a tuple from position `first` on.
 core::Checksum to_checksum(py::handle tuple, Py_ssize_t first);
 
+// Valid while `text` lives.
+std::string_view to_text(py::handle text);
+
 DType to_dtype(py::handle name);
 core::Dims to_dims(py::handle tuple);
-py::tuple from_dims(const core::Dims& dims);
 
 // Holds any object's buffer, with any strides. The result may be dropped without the GIL.
 core::Memory to_memory(py::handle object, bool writable = false);

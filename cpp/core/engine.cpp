@@ -8,6 +8,7 @@
 #include <set>
 #include <tuple>
 
+#include "checked_ranges.hpp"
 #include "gatherer.hpp"
 
 namespace binweights::core {
@@ -454,39 +455,6 @@ class Stream {
 };
 
 }  // namespace
-
-void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings) {
-  if (ranges.empty()) return;
-  const std::int64_t step = settings.strip_bytes;
-  std::vector<std::int64_t> ends;  // Of each range, in steps from the start of the first.
-  std::int64_t total = 0;
-  for (const Checked& range : ranges) {
-    total += range.checksum.size;
-    ends.push_back((ends.empty() ? 0 : ends.back()) + (range.checksum.size + step - 1) / step);
-  }
-  std::vector<std::atomic<std::uint32_t>> crcs(ranges.size());
-  std::atomic<std::int64_t> next = 0;
-  Crew crew(settings, total);
-  crew.run([&](int /*worker*/) {
-    os::Buffer buffer;
-    CrcShare share;
-    std::size_t i = 0;
-    for (std::int64_t task = next++; task < ends.back(); task = next++) {
-      while (task >= ends[i]) ++i;
-      const Checksum& checksum = ranges[i].checksum;
-      const std::int64_t position = (task - (i == 0 ? 0 : ends[i - 1])) * step;
-      const std::int64_t size = std::min(step, checksum.size - position);
-      std::byte* data = buffer.at_least(size);
-      os::read_at(ranges[i].fd, data, size, checksum.offset + position);
-      share.add(crcs[i], checksum.size, position, data, size);
-      crew.advance(size);
-    }
-    share.flush();
-  });
-  for (std::size_t i = 0; i < ranges.size(); ++i) {
-    if (crcs[i] != ranges[i].checksum.crc) throw ChecksumError(ranges[i].tensor, ranges[i].fd);
-  }
-}
 
 std::vector<std::int64_t> stream(const std::vector<Tensor>& tensors, Sink& sink,
                                  const Settings& settings) {

@@ -48,15 +48,7 @@ class Sink {
 std::vector<std::int64_t> stream(const std::vector<Tensor>& tensors, Sink& sink,
                                  const Settings& settings);
 
-// A range of a file, and the tensor to name if it is damaged.
-struct Checked {
-  std::size_t tensor;
-  int fd;
-  Checksum checksum;
-};
-
-// These only check the stored checksums.
-void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings);
+// Only checks the stored checksums.
 void verify(const std::vector<Tensor>& tensors, const Settings& settings);
 
 }  // namespace binweights::core

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import partial
 from typing import Any, Unpack, cast
 
 from . import options as check
+from ._core import summaries
 from .atomic import Outputs
 from .collector import rare_collections
 from .engine import Engine, Settings
@@ -54,10 +54,7 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
     written: list[Written] = []
 
     def recorded(tensors: list[Tensor]) -> list[Tensor]:
-        written.extend(
-            Written(t.name, t.source_name, t.dtype, t.shape, t.nbytes, t.role, t.steps)
-            for t in tensors
-        )
+        written.extend(summaries(tensors, Written))
         return tensors
 
     with (
@@ -134,9 +131,8 @@ def _plan(
         target.manifest["source_options"] = replayed
     if source.stream is not None:
         if not (planner.needs_all or options.get("fold_batch_norm")):
-            return _one_by_one(source.stream, planner)
-        spool = partial(engine.spool, spool=source.spool)
-        source.tensors, source.stream = list(map(spool, source.stream)), None
+            return _streamed(source.stream, planner)
+        source.tensors, source.stream = engine.spool(source.stream, source.spool), None
     if options.get("fold_batch_norm"):
         from .folding import fold_batch_norm
 
@@ -179,10 +175,9 @@ def _add_graph(
             store_self_test(source, source.given, source.options.get("config"), planned, target)
 
 
-def _one_by_one(stream: Iterator[Tensor], planner: Planner) -> Iterator[list[Tensor]]:
-    for tensor in stream:
-        batch = planner.plan([tensor], last=False)
-        del tensor  # Two arrays of a generator must never be alive at once.
+def _streamed(stream: Iterator[list[Tensor]], planner: Planner) -> Iterator[list[Tensor]]:
+    for tensors in stream:
+        batch = planner.plan(tensors, last=False)
         yield batch
-        batch.clear()
+        batch.clear()  # Two large arrays of a generator must never be alive at once.
     planner.plan([])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
@@ -77,15 +77,9 @@ class Engine:
                 raise
         return array
 
-    def spool(self, tensor: Tensor, spool: Spool) -> Tensor:
-        """The same tensor, with its values now lying row-major in `spool`."""
-        plain = tensor.unquantized()
-        offset = spool.size
-        spool.size += plain.nbytes
-        self.write([plain], spool, [offset])
-        file = File(spool.fd, self.subject, spool.size)
-        views = stored(plain.name, plain.dtype, plain.shape, file, offset).views
-        return tensor._replace(views=views, grid=None, source_dtype=None)
+    def spool(self, batches: Iterable[list[Tensor]], spool: Spool) -> list[Tensor]:
+        """The same tensors, with their values now lying row-major in `spool`."""
+        return [tensor for batch in batches for tensor in self._spooled(batch, spool)]
 
     def verify(self, tensors: list[Tensor]) -> None:
         """Check the CRCs that the source stores for these tensors."""
@@ -94,15 +88,16 @@ class Engine:
                 _core.verify(tensors[part], settings)
 
     @contextmanager
-    def explaining(self, tensors: list[Tensor], output: Writable | None = None) -> Iterator[None]:
+    def explaining(self, tensors: list[Tensor], *outputs: Writable | None) -> Iterator[None]:
         """Turn the core's failures, while it works on `tensors`, into our errors."""
         try:
             yield
         except _core.IoFailure as failure:
             fd, code = failure.args
             error = OSError(code, os.strerror(code))
-            if output is not None and fd == output.fd:
-                raise output.failure(error) from None
+            for output in outputs:
+                if output is not None and fd == output.fd:
+                    raise output.failure(error) from None
             path = self._path_of(fd, tensors)
             raise (unreadable(path, error) if code else changed(path)) from None
         except _core.ChecksumFailure as failure:
@@ -116,6 +111,15 @@ class Engine:
         except _core.QuantizeFailure as failure:
             number, *facts = failure.args
             raise CastError(f"{self.subject}: {_unquantizable(tensors[number], *facts)}") from None
+
+    def _spooled(self, tensors: list[Tensor], spool: Spool) -> Iterator[Tensor]:
+        plain = [tensor.unquantized() for tensor in tensors]
+        *offsets, spool.size = accumulate((t.nbytes for t in plain), initial=spool.size)
+        self.write(plain, spool, offsets)
+        file = File(spool.fd, self.subject, spool.size)
+        for tensor, real, offset in zip(tensors, plain, offsets, strict=True):
+            views = stored("", real.dtype, real.shape, file, offset).views
+            yield tensor._replace(views=views, grid=None, source_dtype=None)
 
     def _write(
         self, tensors: list[Tensor], output: Writable | None, offsets: list[int]

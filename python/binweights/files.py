@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import mmap
 import os
 import stat
 from contextlib import suppress
@@ -45,6 +46,16 @@ class File(NamedTuple):
         except OSError as error:
             raise unreadable(self.path, error) from None
         return data
+
+    def map(self, *, read_now: bool = False) -> mmap.mmap:
+        """A shared, read-only mapping of a file that is not empty."""
+        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if read_now else 0)
+        try:
+            return mmap.mmap(self.fd, self.size, flags, mmap.PROT_READ)
+        except ValueError:
+            raise changed(self.path) from None
+        except OSError as error:
+            raise unreadable(self.path, error) from None
 
     def head(self, size: int) -> bytes:
         return self.read(0, min(size, self.size))

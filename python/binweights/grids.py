@@ -169,6 +169,6 @@ class _Copy:
 
                 spool = Spool()
                 weakref.finalize(self, spool.close)
-                engine.spool(self._tensor, spool)
+                engine.spool([[self._tensor]], spool)
                 self._file = File(spool.fd, engine.subject, spool.size)
         return self._file.read(offset, size)

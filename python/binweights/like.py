@@ -18,7 +18,8 @@ _MOST_ROWS = 500
 def compare(planned: Sequence[Tensor], like: Any, source: Source) -> str:
     """Both sides' names and shapes in two columns. Raises OptionError unless they are the same."""
     with open_source(like, {}) as other:
-        theirs = {t.name: t.shape for t in other.stream or other.tensors if not t.state}
+        batches = other.stream or [other.tensors]
+        theirs = {t.name: t.shape for batch in batches for t in batch if not t.state}
         title = other.path
         for path in other.inputs.paths:
             source.inputs.open(path)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ._core import runtime
 from .errors import BinweightsError, OptionError, SourceError, damaged, suggestion
-from .files import Inputs, StrPath, unreadable
+from .files import Inputs, StrPath
 from .graph import nodes
 from .tensor import Array, Shape
 
@@ -267,10 +267,6 @@ def is_planar(shape: OpenShape) -> bool:
 
 
 def _map(path: str, read_now: bool) -> mmap.mmap | bytes:
-    flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if read_now else 0)
     with closing(Inputs()) as inputs:
         file = inputs.open(path)
-        try:
-            return mmap.mmap(file.fd, file.size, flags, mmap.PROT_READ) if file.size else b""
-        except OSError as error:
-            raise unreadable(path, error) from None
+        return file.map(read_now=read_now) if file.size else b""

@@ -48,3 +48,10 @@ def name_problem(name: str) -> str | None:
     if len(name) > MAX_NAME_SIZE // 4 and len(name.encode(errors="replace")) > MAX_NAME_SIZE:
         return f"is longer than {MAX_NAME_SIZE} bytes"
     return text_problem(name)
+
+
+def are_plainly_sound(names: list[str]) -> bool:
+    """True only if no name has a problem. It is much faster than asking about each."""
+    text = "".join(names)
+    is_short = max(map(len, names), default=0) <= MAX_NAME_SIZE // 4
+    return all(names) and is_short and text.isascii() and "\0" not in text

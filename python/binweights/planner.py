@@ -6,12 +6,13 @@ The order is: select, give roles, lay out, transpose and reshape, cast or quanti
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from . import quantization, steps
 from .dtypes import CASTABLE, FLOATS
 from .errors import OptionError, listed
-from .names import name_problem
+from .names import are_plainly_sound, name_problem
 from .recipe import LAYOUT_NAMES, NONE, Recipe, Rule
 from .renaming import Placed, Renamer, fill_stars
 from .roles import ROLES, axes_of
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .layouts.settings import Setting
 
 _UNREMARKABLE = ("not a float", "empty")  # Reasons to stay unquantised that need no mention.
+_NAME, _STATE, _QUANTIZATION = map(attrgetter, ("name", "state", "quantization"))
 
 
 class Planner:
@@ -66,13 +68,13 @@ class Planner:
 
     def plan(self, tensors: Sequence[Tensor], last: bool = True) -> list[Tensor]:
         """The tensors to write. Raises one error for all that is wrong so far."""
-        self._offered += (tensor.name for tensor in tensors)
+        names = list(map(_NAME, tensors))
+        self._offered += names
         wanted = self._select(tensors)
-        if self._plain and not any(tensor.quantization for tensor in wanted):
+        if self._plain and not any(map(_QUANTIZATION, wanted)):
             dtype = self._recipe.dtype
             planned = [_cast(tensor, dtype) for tensor in wanted] if dtype else wanted
-            for tensor in planned:
-                self._claim(tensor.name, tensor.name)
+            self._claim_all(names if len(wanted) == len(names) else list(map(_NAME, wanted)))
         else:
             planned = self._transform(tensors, wanted)
         if last:
@@ -83,7 +85,7 @@ class Planner:
 
     def _select(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         recipe = self._recipe
-        if not (recipe.include or recipe.exclude or recipe.skips or any(t.state for t in tensors)):
+        if not (recipe.include or recipe.exclude or recipe.skips or any(map(_STATE, tensors))):
             return list(tensors)
         wanted = []
         for tensor in tensors:
@@ -289,6 +291,18 @@ class Planner:
         for setting in settings:
             layer = layers.get(setting.layer, setting.layer.replace("/", "."))
             self._source.metadata[f"{layer}.{setting.key}"] = setting.value
+
+    def _claim_all(self, names: list[str]) -> None:
+        """For tensors that keep their names. Only trouble makes it look at them one by one."""
+        own = dict(zip(names, names, strict=True))
+        is_new = len(own) == len(names) and own.keys().isdisjoint(self._names.keys())
+        if not (is_new and are_plainly_sound(names)):
+            for name in names:
+                self._claim(name, name)
+        elif self._names:
+            self._names |= own
+        else:
+            self._names = own
 
     def _claim(self, name: str, origin: str) -> None:
         if name in self._names:

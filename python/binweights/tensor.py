@@ -6,10 +6,11 @@ cpp/bindings/translate.cpp reads these tuples by position, so new fields go at t
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from ._core import replace_fields
 from .dtypes import BLOCKS, ITEM_SIZE, size_of
 from .files import File
 
@@ -23,9 +24,6 @@ Memory: TypeAlias = "bytes | bytearray | memoryview | Array"
 # memory several times over: keep it to a few megabytes.
 Storage: TypeAlias = "File | Memory | Callable[[], Memory]"
 Checksum: TypeAlias = tuple[int, int, int]  # Offset and size in the file, and their CRC-32C.
-
-# A tensor of a stream with at most this many elements has its own copy of them, and stays valid.
-KEPT_SIZE = 1024
 
 
 class Factors(NamedTuple):
@@ -108,6 +106,11 @@ class Tensor(NamedTuple):
         return size_of(self.dtype, prod(self.shape))
 
 
+# A model may have hundreds of thousands of these, so they skip the slow ways of a named tuple.
+Tensor._replace = View._replace = replace_fields  # type: ignore[method-assign]
+_make = tuple.__new__
+
+
 class Skipped(NamedTuple):
     """Something in the source that is not in the output."""
 
@@ -127,9 +130,11 @@ def column_major(shape: Shape, dtype: str) -> Shape:
     return row_major(shape[::-1], dtype)[::-1]
 
 
-@cache
-def _origin(rank: int) -> Shape:
-    return (0,) * rank
+@lru_cache(maxsize=1024)
+def _layout(shape: Shape, dtype: str) -> tuple[Shape, Shape, Shape]:
+    """The start, shape and row-major strides of a whole tensor, for many to share."""
+    shape = tuple(map(int, shape))
+    return (0,) * len(shape), shape, row_major(shape, dtype)
 
 
 def stored(
@@ -143,6 +148,8 @@ def stored(
     checksum: Checksum | None = None,
 ) -> Tensor:
     """A tensor that lies in one place; row-major unless `strides` says otherwise."""
-    strides = row_major(shape, dtype) if strides is None else strides
-    view = View(storage, offset, dtype, _origin(len(shape)), shape, strides, big_endian, checksum)
-    return Tensor(name, name, dtype, shape, (view,))
+    start, shape, packed = _layout(shape, dtype)
+    strides = packed if strides is None else strides
+    view = (storage, offset, dtype, start, shape, strides, big_endian, checksum, (), 0, None)
+    views = (_make(View, view),)
+    return _make(Tensor, (name, name, dtype, shape, views, None, None, None, None, None, (), None))

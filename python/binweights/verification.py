@@ -125,7 +125,7 @@ def _disagreements(manifest: dict[str, Any], index: Index, packed: Source) -> It
             yield f"The manifest lists {len(manifest[key]):,} {key}, but the .bin {len(entries):,}."
             continue
         for given, entry in zip(manifest[key], entries, strict=True):
-            name, dtype, shape, offset, nbytes, crc, scales, _, _ = entry
+            name, dtype, shape, offset, nbytes, crc, scales = entry
             facts = {
                 "name": name,
                 "dtype": dtype,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, Self, Unpack
@@ -130,8 +129,8 @@ def open(src: StrPath | Any, **options: Unpack[SourceOptions]) -> Weights:
 def by_name(source: Source) -> dict[str, Tensor]:
     """The source's weights, to be read in any order."""
     if source.stream is not None:
-        engine = Engine(source.path)
-        source.tensors = [engine.spool(tensor, source.spool) for tensor in source.stream]
+        source.tensors = Engine(source.path).spool(source.stream, source.spool)
+        source.stream = None
     return {tensor.name: tensor for tensor in source.tensors if not tensor.state}
 
 
@@ -152,12 +151,12 @@ def load(path: StrPath, *, verify: bool = True, dequantize: bool = False) -> dic
     with closing(Inputs()) as inputs, rare_collections():
         file = inputs.open(path)
         index = bin_source.sound_index(file)
+        pages = file.map()
         if verify:
-            bin_source.verify_payload(file, index)
-        pages = mmap.mmap(file.fd, file.size, access=mmap.ACCESS_READ)
+            bin_source.verify_payload(file, index, pages)
         arrays: dict[str, Any] = {}
         for entry in index.entries[: index.tensor_count]:
-            name, dtype, shape, offset, _, _, scales, _, _ = entry
+            name, dtype, shape, offset, _, _, scales = entry
             if scales is None and dtype not in BLOCKS:  # These need no description, which is slow.
                 arrays[name] = np.ndarray(shape, to_numpy(dtype), pages, offset)
             else:

@@ -1,13 +1,14 @@
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from _typeshed import ReadableBuffer
 
 from ..engine import Settings
+from ..report import Written
 from ..tensor import Tensor
 
-# name, dtype, shape, offset, nbytes, crc32c, entry number of its scales; then, for the manifest
-# only, source_name and further members of its JSON object.
-_Entry: TypeAlias = tuple[str, str, tuple[int, ...], int, int, int, int | None, str, str]
+# name, dtype, shape, offset, nbytes, crc32c, entry number of its scales.
+_Entry: TypeAlias = tuple[str, str, tuple[int, ...], int, int, int, int | None]
 # A float32 tensor's number, the dtype to encode it in, its shape, the axes along which its scale
 # varies, and whether that is a power of two.
 _Encoding: TypeAlias = tuple[int, str, tuple[int, ...], tuple[int, ...], bool]
@@ -15,10 +16,11 @@ _Encoding: TypeAlias = tuple[int, str, tuple[int, ...], tuple[int, ...], bool]
 DTYPES: dict[str, tuple[int, int]]  # Bytes and values in one element or block.
 MAGIC: bytes
 VERSION: int
-HEADER_SIZE: int
 MAX_RANK: int
 MAX_NAME_SIZE: int
 MAX_ALIGNMENT: int
+
+replace_fields: Any  # A method for named tuples, which does what their _replace does.
 
 class IoFailure(Exception): ...  # fd, errno (0 if the file ended early)
 class ChecksumFailure(Exception): ...  # tensor number, fd
@@ -51,17 +53,37 @@ def count_bins(
 def read(tensors: list[Tensor], arrays: list[Any], settings: Settings, /) -> list[int]: ...
 def verify(tensors: list[Tensor], settings: Settings, /) -> None: ...
 def crc32c(data: ReadableBuffer, previous: int = 0) -> int: ...
+
+# Takes up to `most` items. `describe` is spared each (name, array) whose dtype, shape and strides
+# it has seen. With `most_copied`, it must copy arrays of up to so many bytes, and the first larger
+# array ends the list.
+def describe_arrays(
+    items: Iterator[Any], describe: Callable[[Any], Tensor], most_copied: int | None, most: int, /
+) -> list[Tensor]: ...
+def summaries(tensors: list[Tensor], kind: type[Written], /) -> list[Written]: ...
 def instruction_sets() -> list[str]: ...
-def next_offset(end: int, alignment: int, dtype: str, /) -> int: ...
-def finish_bin(
-    fd: int,
-    manifest_fd: int,
-    entries: list[_Entry],
-    tensor_count: int,
-    alignment: int,
-    metadata: dict[str, str],
-    details: str,
-    /,
-) -> int: ...
+
+# See cpp/core/bin_writer.hpp.
+class BinWriter:
+    def __init__(
+        self, fd: int, manifest_fd: int, alignment: int, metadata: dict[str, str], /
+    ) -> None: ...
+    def place(self, tensors: list[Tensor], /) -> list[int]: ...
+    # `details` gets each tensor that has a role, axes, steps or quantisation, and its place in the
+    # list. It gives further members of that entry in the manifest.
+    def add(
+        self,
+        tensors: list[Tensor],
+        offsets: list[int],
+        crcs: list[int],
+        details: Callable[[Tensor, int], str],
+        /,
+    ) -> None: ...
+    def end_tensors(self) -> None: ...
+    def link_scales(self, tensor: int, scales: int, /) -> None: ...
+    def finish(self, details: str, /) -> None: ...
+
 def read_bin(fd: int, size: int, /) -> tuple[list[_Entry], int, int, dict[str, str], int]: ...
-def verify_bin(fd: int, entries: list[_Entry], settings: Settings, /) -> None: ...
+def verify_bin(
+    fd: int, entries: list[_Entry], mapping: ReadableBuffer, settings: Settings, /
+) -> None: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import partial
+from mmap import mmap
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -54,7 +55,7 @@ def describe(source: Source, file: File) -> Index:
 
 
 def described(file: File, index: Index, entry: _core._Entry) -> Tensor:
-    name, dtype, shape, offset, nbytes, crc, scales, _, _ = entry
+    name, dtype, shape, offset, nbytes, crc, scales = entry
     if dtype in BLOCKS:
         from ..quantization import stored_blocks
 
@@ -76,11 +77,11 @@ def sound_index(file: File) -> Index:
         raise damaged(file.path, str(failure)) from None
 
 
-def verify_payload(file: File, index: Index) -> None:
+def verify_payload(file: File, index: Index, pages: mmap) -> None:
     engine = Engine(file.path)
     with engine.explaining([]):
         try:
-            _core.verify_bin(file.fd, index.entries, engine.settings)
+            _core.verify_bin(file.fd, index.entries, pages, engine.settings)
         except _core.ChecksumFailure as failure:
             raise _damaged(file, index.entries[failure.args[0]]) from None
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._core import describe_arrays
 from ..collector import rare_collections
 from ..dtypes import ITEM_SIZE, from_numpy, to_numpy
 from ..errors import SourceError
-from ..tensor import KEPT_SIZE, Array, Tensor, stored
+from ..tensor import Array, Tensor, stored
 from .source import Source, SourceOptions
+
+# A stream's small arrays are copied, so that many can be written together.
+_SMALL_BYTES = 8 << 10
+_BATCH = 1024
 
 
 def read(source: Source, arrays: Any, options: SourceOptions) -> None:
@@ -35,10 +40,19 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
     # A lazy mapping, like an iterator, makes each array on demand and may not fit in memory.
     if isinstance(arrays, dict | list | tuple):
         with rare_collections():
-            source.tensors = [_describe(source, item) for item in items]
+            source.tensors = describe_arrays(
+                iter(items), partial(_describe, source), None, sys.maxsize
+            )
     else:
-        # Unlike a generator, `map` does not hold the last item.
-        source.stream = map(partial(_describe, source, passing=True), items)
+        source.stream = _batches(source, iter(items))
+
+
+def _batches(source: Source, items: Iterator[Any]) -> Iterator[list[Tensor]]:
+    """A batch ends with any array that is too large to copy, as its memory may be reused."""
+    describe = partial(_describe, source, passing=True)
+    while batch := describe_arrays(items, describe, _SMALL_BYTES, _BATCH):
+        yield batch
+        batch.clear()  # Two large arrays must never be alive at once.
 
 
 def variable_name(variable: Any) -> str:
@@ -69,7 +83,8 @@ def _describe(source: Source, item: Any, passing: bool = False) -> Tensor:
             "Convert it to a numeric type; text can go in `metadata`."
         )
     shape = array.shape
-    if source.check_shape(name, shape) <= KEPT_SIZE and passing:
+    source.check_shape(name, shape)
+    if passing and array.nbytes <= _SMALL_BYTES:
         array = array.copy()
     return stored(name, known[0], shape, array, 0, array.strides, known[1])
 

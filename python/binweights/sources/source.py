@@ -44,7 +44,8 @@ class Source:
         self.format = ""
         self.threads = 0  # The most that a reader may use. 0 leaves it the choice.
         self.tensors: list[Tensor] = []  # In the order to write them.
-        self.stream: Iterator[Tensor] | None = None  # In place of `tensors`, for an iterator.
+        # In place of `tensors`, for an iterator. A batch is void once the next is asked for.
+        self.stream: Iterator[list[Tensor]] | None = None
         self.attachments: list[Tensor] = []  # Arrays of a .bin that are not weights.
         self.skipped: list[Skipped] = []
         self.metadata: dict[str, str] = {}  # Carried into the output.

@@ -26,7 +26,7 @@ class Job(NamedTuple):
         """For a target that must know every tensor before it writes one."""
         if self.source.stream is None:
             return next(self.batches)
-        return [self.engine.spool(t, self.source.spool) for batch in self.batches for t in batch]
+        return self.engine.spool(self.batches, self.source.spool)
 
 
 def checked_metadata(value: object) -> dict[str, str]:
