@@ -83,6 +83,7 @@ def assert_refused(cli, words, out, *phrases):
         ("--dtype int8", "--quantize"),
         ("--include fc/kernal", "Did you mean 'fc/kernel'?"),
         ("--exclude *", "no tensor to write"),
+        ("--dtpe=float16", "Did you mean '--dtype'? See `binweights convert --help`"),
         ("--transpose fc/kernel", "GLOB=3,2,0,1"),
         ("--transpose fc/kernel=1,1", "each axis once"),
         ("--transpose */kernel=1,0", "'conv/kernel' has shape [3, 3, 3, 3]"),
@@ -92,7 +93,6 @@ def assert_refused(cli, words, out, *phrases):
         ("--metadata =x", "is empty"),
         ("--metadata a=1 --metadata a=2", "two values"),
         ("--to onnx", "--to"),
-        ("--dtpye float16", "--dtpye"),
     ],
 )
 def test_a_bad_option_is_named(cli, model, out, options, phrase):

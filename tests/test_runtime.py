@@ -269,8 +269,18 @@ def test_run_prints_the_top_classes_of_an_image(classifier, tmp_path, cli):
     assert [line.split() for line in result.out.splitlines()[1:]] == [
         ["200", "1", "green"],
         ["100", "2", "\\x1b[31mblue"],
+        f"Wrote {tmp_path / 'y.npy'}.".split(),
     ]
     assert np.load(tmp_path / "y.npy").ravel().tolist() == [5, 200, 100]
+
+
+def test_run_says_why_it_shows_no_labels_or_classes(out, tmp_path, cli):
+    graph, _ = single("pool", (4, 6, 3), average=1, whole=1)
+    model = save_graph(out, graph, {}, metadata={"labels": "red,green,blue"})
+    np.save(x := tmp_path / "x.npy", np.zeros((4, 6, 3)))
+    assert "1 label for 3 outputs" in cli("run", model, x).out
+    np.save(x, np.full((4, 6, 3), [0, np.nan, 1]))
+    assert cli("run", model, x).out.splitlines()[0] == "y [1, 1, 1, 3]: NaN in 1 of 3 values."
 
 
 def test_run_takes_an_array_as_it_is(classifier, rng, tmp_path, cli):
@@ -296,7 +306,12 @@ def test_run_draws_any_layer(layer, rng, tmp_path, cli):
 def test_run_explains_what_it_cannot_do(classifier, tmp_path, cli):
     np.save(x := tmp_path / "x.npy", np.zeros((4, 6, 3)))
     Path(text := tmp_path / "notes.txt").write_text("not an image")
+    np.save(strings := tmp_path / "strings.npy", ["a"])
+    np.save(flat := tmp_path / "flat.npy", np.zeros(72))
     for words, cause in (
+        ((classifier, strings), "holds no numbers"),
+        ((classifier, flat), "flat.npy: the array has the shape [72]"),
+        ((classifier, x, "-o", tmp_path / "y.csv"), "End the name in .npy or .npz"),
         ((classifier, text), "not an image"),
         ((classifier, x, x), "one file for each"),
         ((classifier, tmp_path / "absent.png"), "no such file"),

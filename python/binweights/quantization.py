@@ -44,7 +44,7 @@ def quantize(
     if scheme == "int8":
         channels = channel_axes(tensor) if axes is None else _checked_axes(tensor, axes)
     if channels is None:
-        return "channel axis unknown; give --role"
+        return "channel axis unknown without --role"
     step = {"op": "quantize", "scheme": scheme, "axes": list(channels)}
     return tensor._replace(
         dtype=SCHEMES[scheme],

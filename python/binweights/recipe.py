@@ -260,7 +260,9 @@ def _dtype(dtype: Any) -> str:
 
 
 def _scheme(value: object) -> str | None:
-    return None if value in (NONE, False, None) else check.choice("quantize", value, SCHEMES)
+    if value is None or value is False or (isinstance(value, str) and value == NONE):
+        return None
+    return check.choice("quantize", value, SCHEMES)
 
 
 def _role(value: object) -> str:

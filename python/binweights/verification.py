@@ -58,8 +58,9 @@ def verify(
     runtime's output with Keras's. Raises BinweightsError only if a check cannot be made.
     """
     check.check_known(options, SourceOptions.__annotations__)
-    if against is None and (run or options):
-        option = "run" if run else next(iter(options))
+    given = cast(SourceOptions, {key: value for key, value in options.items() if value is not None})
+    if against is None and (run or given):
+        option = "run" if run else next(iter(given))
         raise OptionError(f"{check.flag(option)} needs the source. Add --against SRC.")
     settings = Settings(progress=progress)
     with Source(path) as packed:
@@ -83,7 +84,7 @@ def verify(
         describe(packed, file)
         result.record(list(_disagreements(manifest, index, packed)), agreed)
         if against is not None and result.ok:
-            with open_source(against, _source_options(manifest) | options) as source:
+            with open_source(against, _source_options(manifest) | given) as source:
                 engine = Engine(source.path, settings)
                 problems = _replay(engine, source, packed.tensors, manifest["tensors"], index)
                 source.inputs.check_unchanged()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
@@ -53,14 +52,17 @@ def _run(words: list[str]) -> int:
             help=f"print the folder of {content}",
         )
     commands = parser.add_subparsers(metavar="COMMAND")
-    names = sorted(name[:-3] for name in os.listdir(_COMMANDS) if name[0] != "_" and ".py" in name)
+    names = sorted(n[:-3] for n in os.listdir(_COMMANDS) if n[0].isalpha() and n.endswith(".py"))
     # Only the command that is run gets imported.
     for name in words[:1] if words and words[0] in names else names:
         module = import_module(f".commands.{name}", __name__)
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    arguments: argparse.Namespace = parser.parse_args(words)
+        command.set_defaults(run=module.run, parser=command)
+    parser.set_defaults(parser=parser)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        arguments.parser.refuse(unknown)
     if arguments.package_folder:
         from .. import _core
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn, TextIO
 
-from ..errors import OptionError
+from ..errors import OptionError, suggestion
 from ..text import printable
 
 _PROGRESS_DELAY = 0.2  # Seconds. A quicker job shows no bar, and does not pay for importing one.
@@ -22,6 +22,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}. See `{self.prog} --help`.")
+
+    def refuse(self, words: list[str]) -> NoReturn:
+        """For what was left over. argparse would point to the help of the outermost parser."""
+        option = next((word for word in words if word.startswith("--")), "").partition("=")[0]
+        hint = suggestion(option, self._option_string_actions) if option else ""
+        raise OptionError(
+            f"unrecognized arguments: {' '.join(words)}.{hint} See `{self.prog} --help`."
+        )
 
 
 class Pairs(argparse.Action):

@@ -12,7 +12,7 @@ from ...errors import OptionError
 from ...files import Inputs
 from ...options import integer
 from ...tensor import Array
-from ...text import printable
+from ...text import count, printable
 from ..terminal import say
 
 if TYPE_CHECKING:
@@ -43,6 +43,11 @@ def run(arguments: Namespace) -> int:
 
     top = integer("top", arguments.top, 1, 1 << 30)
     form = None if arguments.plot is None else picture_format(arguments.plot)
+    if arguments.output is not None and not arguments.output.lower().endswith((".npy", ".npz")):
+        raise OptionError(
+            f"{arguments.output}: -o saves NumPy arrays. End the name in .npy or .npz, "
+            "or use --plot for a picture."
+        )
     model = Model(arguments.model)
     if is_records(arguments.inputs[0]):
         for option in ("output", "layer", "plot"):
@@ -74,17 +79,32 @@ def run(arguments: Namespace) -> int:
             outputs.commit()
     for name, values in results.items():
         say(_describe(name, values, model.labels, top))
+    if arguments.layer is None and len(results) == 1 and model.labels:
+        classes = results[names[0]].shape[-1]
+        if len(model.labels) != classes:
+            say(
+                f"The metadata has {count(len(model.labels), 'label')} for "
+                f"{count(classes, 'output')}, so none is shown. Put each label on its own line."
+            )
+    if outputs.files:
+        say(f"Wrote {' and '.join(printable(file.path) for file in outputs.files)}.")
     return 0
 
 
 def _array(path: str, shape: OpenShape) -> Array:
     """As it is, but for the batch axis, which may be left out."""
+    from ...model import shape_text
     from ...weights import open as open_weights
 
     with open_weights(path) as arrays:
-        (array,) = arrays.values()
-    if not array.size:
-        raise OptionError(f"{path}: the array is empty. Save the model's input in it.")
+        array = next(iter(arrays.values()), None)
+    if array is None or not array.size:
+        raise OptionError(f"{path}: the array holds no numbers. Save the model's input in it.")
+    if array.ndim - len(shape) not in (0, 1):
+        raise OptionError(
+            f"{path}: the array has the shape {list(array.shape)}, and the model takes "
+            f"{shape_text(shape)}, with or without a batch axis in front. Reshape it."
+        )
     return array[None] if array.ndim == len(shape) else array
 
 
@@ -128,12 +148,14 @@ def _saved(path: str, results: dict[str, Array]) -> bytes:
 
 
 def _describe(name: str, values: Array, labels: list[str], top: int) -> str:
-    lines = [
-        f"{printable(name)} {list(values.shape)}: from {values.min():.6g} to {values.max():.6g}"
-    ]
+    subject = f"{printable(name)} {list(values.shape)}"
+    if nans := int((values != values).sum()):  # Which have no order.
+        return f"{subject}: NaN in {nans:,} of {count(values.size, 'value')}."
+    summary = f"{subject}: from {values.min():.6g} to {values.max():.6g}."
     classes = values.shape[-1]
     if values[0].size != classes:
-        return lines[0]
+        return summary
+    lines = [f"{summary} Largest first, each with its index:"]
     for member, scores in enumerate(values.reshape(-1, classes)[:_MOST_SHOWN]):
         if len(values) > 1:
             lines.append(f"Input {member}:")
