@@ -1,18 +1,15 @@
 """A picture of a layer's output, with a panel for each channel."""
 
-import io
-import warnings
 from math import ceil, sqrt
 
 import numpy as np
 
 from ..tensor import Array
 from ..text import printable
+from .pictures import MAX_PANELS, rendered
 
-MAX_PANELS = 64
 
-
-def draw(values: Array, title: str, picture_format: str) -> bytes:
+def draw(values: Array, title: str, path: str) -> bytes:
     """`values` has no batch axis. A sequence is drawn as one panel, and a vector as a curve."""
     from matplotlib.figure import Figure
 
@@ -41,7 +38,4 @@ def draw(values: Array, title: str, picture_format: str) -> bytes:
             panel.imshow(np.ma.masked_invalid(maps[..., channel]), interpolation="nearest")
             panel.set_title(str(channel), fontsize=7, pad=2)
     figure.suptitle(title, parse_math=False)
-    picture = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # About glyphs that the font lacks.
-        figure.savefig(picture, format=picture_format)
-    return picture.getvalue()
+    return rendered(figure, path)

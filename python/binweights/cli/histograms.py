@@ -1,31 +1,19 @@
 """A picture with a histogram for each tensor."""
 
-import io
-import os
-import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 from math import ceil, sqrt
 
 from ..atomic import Outputs
 from ..engine import Engine
 from ..errors import OptionError
-from ..options import choice
 from ..sources import Source
 from ..statistics import Statistics, histograms
 from ..tensor import Tensor
 from ..text import printable
+from .pictures import MAX_PANELS, rendered
 
-MAX_PANELS = 64
 _TITLE_LENGTH = 36
 _MAX_DRAWN = 1e300  # Matplotlib's arithmetic on axis limits overflows beyond.
-
-
-def picture_format(path: str) -> str:
-    """Refuses a picture that cannot be drawn, before any value is read."""
-    if find_spec("matplotlib") is None:
-        raise OptionError("--plot needs matplotlib. Run `pip install matplotlib`.")
-    return choice("plot", os.path.splitext(path)[1].lower(), (".png", ".svg", ".pdf"))[1:]
 
 
 def plot(
@@ -52,11 +40,8 @@ def plot(
         panel.set_title(_title(tensor, facts), fontsize=8, parse_math=False)
         panel.tick_params(labelsize=7)
         panel.locator_params(nbins=3)
-    picture = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # About glyphs that the font lacks.
-        figure.savefig(picture, format=picture_format(path))
     with Outputs(source.inputs) as outputs:
-        outputs.create(path).write(picture.getvalue())
+        outputs.create(path).write(rendered(figure, path))
         outputs.commit()
     return len(tensors)
 

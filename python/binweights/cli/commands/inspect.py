@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     if arguments.plot is not None:
-        from ..histograms import picture_format
+        from ..pictures import picture_format
 
         picture_format(arguments.plot)
     with open_source(arguments.src, given(arguments, SourceOptions)) as source:

@@ -39,10 +39,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from ...model import Model
     from ...records.scoring import is_records, score
-    from ..histograms import picture_format
+    from ..pictures import picture_format
 
     top = integer("top", arguments.top, 1, 1 << 30)
-    form = None if arguments.plot is None else picture_format(arguments.plot)
+    if arguments.plot is not None:
+        picture_format(arguments.plot)
     if arguments.output is not None and not arguments.output.lower().endswith((".npy", ".npz")):
         raise OptionError(
             f"{arguments.output}: -o saves NumPy arrays. End the name in .npy or .npz, "
@@ -71,10 +72,11 @@ def run(arguments: Namespace) -> int:
         results = dict(zip(names, model.run(arrays, names), strict=True))
         if arguments.output is not None:
             outputs.create(arguments.output).write(_saved(arguments.output, results))
-        if form is not None:
+        if arguments.plot is not None:
             from ..feature_maps import draw
 
-            outputs.create(arguments.plot).write(draw(results[names[0]][0], names[0], form))
+            picture = draw(results[names[0]][0], names[0], arguments.plot)
+            outputs.create(arguments.plot).write(picture)
         if outputs.files:
             outputs.commit()
     for name, values in results.items():
