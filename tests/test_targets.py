@@ -187,7 +187,7 @@ def test_metadata_is_stored_or_reported_as_left_out(tmp_path):
     fields = need("gguf").GGUFReader(tmp_path / "m.gguf").fields
     assert fields["labels"].contents() == "cat\n犬"
     assert fields["general.architecture"].contents() == "lenet"
-    assert "no place for it: labels" in str(bw.convert(src, tmp_path / "dump", to="raw"))
+    assert "no place for it: 'labels'" in str(bw.convert(src, tmp_path / "dump", to="raw"))
 
 
 def test_safetensors_are_aligned_and_load_in_pytorch(tmp_path, rng):

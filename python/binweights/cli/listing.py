@@ -9,6 +9,7 @@ from ..sources import Source
 from ..sources.tf_locate import some
 from ..tensor import Tensor
 from ..text import count, human_size, printable
+from ..wording import columns
 from . import tree
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Listing(NamedTuple):
             rows, shortened = tree.rows(tensors, self._cells, fold)
             folded |= shortened
             headings = [(*_HEADINGS, *_STATISTICS)] if self.statistics else []
-            yield from tree.aligned([*headings, *rows], set(range(3, 11 if headings else 4)))
+            yield columns([*headings, *rows], right=range(3, 11 if headings else 4))
         yield from self._not_finite()
         yield from self._skipped(fold)
         if source.metadata:

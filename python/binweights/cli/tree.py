@@ -1,4 +1,4 @@
-"""Tensors as an indented table, which folds what it must to stay readable."""
+"""Tensors as the rows of a tree, which folds what it must to stay readable."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 
 from ..tensor import Tensor
-from ..text import count, human_size, printable
+from ..text import count, human_size
 
 Row = tuple[str, ...]
 
 _MAX_UNFOLDED = 500  # Tensors.
 _MAX_FOLDED_ROWS = 200
 _MAX_LEVELS = 12
-_MAX_NAME_WIDTH = 120  # A longer name pushes only its own row to the right.
 _NUMBER = re.compile(r"[0-9]+")
 
 
@@ -66,7 +65,7 @@ def _rows(group: _Group, cells: Callable[[Tensor], Row], indent: str, most: int)
             yield _folded(indent, [item for rest in runs[most:] for item in rest], "more")
             return
         for item in run if len(run) < 3 else run[:1]:
-            name = indent + printable(item.name)
+            name = indent + item.name
             if isinstance(item, Tensor):
                 yield (name, item.dtype, str(list(item.shape)), _size([item]), *cells(item))
             else:
@@ -86,24 +85,9 @@ def _pattern(item: Tensor | _Group) -> object:
 
 def _folded(indent: str, items: list[Tensor | _Group], what: str) -> Row:
     tensors = [tensor for item in items for tensor in _tensors(item)]
-    label = f"{indent}... {len(items):,} {what}, to {printable(items[-1].name)}"
+    label = f"{indent}... {len(items):,} {what}, to {items[-1].name}"
     return (label, "", count(len(tensors), "tensor"), _size(tensors))
 
 
 def _size(tensors: Sequence[Tensor]) -> str:
     return human_size(sum(tensor.nbytes for tensor in tensors))
-
-
-def aligned(table: list[Row], right: set[int]) -> Iterator[str]:
-    """The rows in columns. Those numbered in `right` hold numbers."""
-    widths = [
-        max((len(row[i]) for row in table if row[i:] and len(row[i]) <= _MAX_NAME_WIDTH), default=0)
-        for i in range(max(map(len, table)))
-    ]
-    for row in table:
-        padded = (
-            cell.rjust(widths[i]) if i in right else cell.ljust(widths[i])
-            for i, cell in enumerate(row)
-            if widths[i] or cell
-        )
-        yield ("  " + "  ".join(padded)).rstrip()

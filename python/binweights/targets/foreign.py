@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from ..dtypes import BLOCKS
 from ..errors import OutputError, listed
 from ..tensor import Tensor
+from ..wording import some
 from .job import Job, checked_metadata
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Foreign(ABC):
     def write(self, job: Job) -> None:
         self._write(job._replace(batches=self._checked(job)))
         if job.source.metadata and not self.HAS_METADATA:
-            keys = ", ".join(key[:40] for key in list(job.source.metadata)[:5])
+            keys = some(list(job.source.metadata))
             job.source.notes.append(f"Left out, as {self.TITLE} has no place for it: {keys}.")
 
     @abstractmethod
