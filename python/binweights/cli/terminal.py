@@ -33,18 +33,13 @@ class Parser(argparse.ArgumentParser):
 
 
 class Pairs(argparse.Action):
-    """Collects a repeatable KEY=VALUE option into a dict. `const` parses the value.
+    """Collects a repeatable KEY=VALUE option into a dict."""
 
-    With a `const`, the last "=" divides, since a tensor's name may hold one.
-    """
+    divide = staticmethod(str.partition)
 
     def __call__(self, parser: Any, namespace: Any, text: Any, option: str | None = None) -> None:
-        key, equals, value = text.rpartition("=") if self.const else text.partition("=")
-        try:
-            if not equals:
-                raise ValueError(text)
-            value = self.const(value) if self.const else value
-        except ValueError:
+        key, equals, value = self.divide(text, "=")
+        if not equals:
             parser.error(f"{option} takes {self.metavar}, not {text!r}")
         pairs = getattr(namespace, self.dest) or {}
         if pairs.setdefault(key, value) != value:
@@ -52,8 +47,10 @@ class Pairs(argparse.Action):
         setattr(namespace, self.dest, pairs)
 
 
-def integers(text: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in text.strip("()[] ").split(","))
+class NamedPairs(Pairs):
+    """The key is a tensor's name, which may hold an "=" itself."""
+
+    divide = staticmethod(str.rpartition)
 
 
 def given(arguments: argparse.Namespace, options: type) -> Any:
