@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 from . import quantization, steps
@@ -82,9 +83,7 @@ def _fits(layer: Layer, norm: Layer, tensors: Mapping[str, Tensor]) -> bool:
     if "moments" not in norm.weights and not {"mean", "variance"} <= norm.weights.keys():
         return False
     kernel, rank = tensors[layer.weights[slot]], len(norm.shapes[0])
-    size = 1
-    for axis in quantization.channel_axes(kernel) or ():
-        size *= kernel.shape[axis]
+    size = prod(kernel.shape[axis] for axis in quantization.channel_axes(kernel) or ())
     channels = _channels({slot: tensors[name] for slot, name in norm.weights.items()})
     axis = 0 if layer.settings.get("channels_first") else rank - 1
     return norm.settings["axis"] % rank == axis and size == channels

@@ -6,7 +6,7 @@ them as one. What neither reaches is written out row-major first, when its value
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, pairwise, product
 from math import prod
@@ -29,6 +29,22 @@ _NESTED = Settings(threads=1, sizes=(8 << 20, 2 << 20, 256 << 10))
 
 def spliced(items: tuple[T, ...], axis: int, *new: T, count: int = 1) -> tuple[T, ...]:
     return (*items[:axis], *new, *items[axis + count :])
+
+
+def picked(items: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
+    return tuple([items[axis] for axis in order])
+
+
+def permuted(views: Sequence[View], order: Sequence[int]) -> tuple[View, ...]:
+    """The views, for their grid with its axes in this order."""
+    return tuple(
+        view._replace(
+            start=picked(view.start, order),
+            shape=picked(view.shape, order),
+            strides=picked(view.strides, order),
+        )
+        for view in views
+    )
 
 
 def nested_engine(tensor: Tensor) -> Engine:

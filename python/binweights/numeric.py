@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import cache
 
 from .dtypes import CASTABLE, ITEM_SIZE, to_numpy
-from .tensor import Shape, Tensor
+from .grids import permuted, picked
+from .tensor import Tensor
 
 _WIDE = {"int32": "float64", "uint32": "float64"} | {t: t for t in ("float64", "int64", "uint64")}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
@@ -49,15 +50,7 @@ def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> Tensor:
         order = tuple(sorted(unchanged, key=lambda axis: -abs(strides[axis])))
     if order == unchanged:
         return tensor
-
-    def moved(items: Shape) -> Shape:
-        return tuple([items[axis] for axis in order])
-
-    views = tuple(
-        v._replace(start=moved(v.start), shape=moved(v.shape), strides=moved(v.strides))
-        for v in tensor.views
-    )
-    return tensor._replace(views=views, grid=moved(grid))
+    return tensor._replace(views=permuted(tensor.views, order), grid=picked(grid, order))
 
 
 @cache

@@ -9,15 +9,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from . import grids
 from ._core import MAX_RANK
 from .dtypes import CASTABLE, ITEM_SIZE, to_numpy
-from .grids import spliced
+from .grids import picked, spliced
 from .tensor import Array, Shape, Tensor, View, stored
 
-T = TypeVar("T")
 Step: TypeAlias = dict[str, Any]
 
 
@@ -38,20 +37,12 @@ def transpose(tensor: Tensor, order: Sequence[int]) -> Tensor:
     grid_order = order
     if tensor.grid is not None:
         tensor, runs = grids.grouped(tensor)
-        grid_order = [axis for run in _picked(runs, order) for axis in run]
-    views = tuple(
-        view._replace(
-            start=_picked(view.start, grid_order),
-            shape=_picked(view.shape, grid_order),
-            strides=_picked(view.strides, grid_order),
-        )
-        for view in tensor.views
-    )
+        grid_order = [axis for run in picked(runs, order) for axis in run]
     return tensor._replace(
-        shape=_picked(tensor.shape, order),
-        views=views,
-        grid=tensor.grid and _picked(tensor.grid, grid_order),
-        axes=tensor.axes and _picked(tensor.axes, order),
+        shape=picked(tensor.shape, order),
+        views=grids.permuted(tensor.views, grid_order),
+        grid=tensor.grid and picked(tensor.grid, grid_order),
+        axes=tensor.axes and picked(tensor.axes, order),
         steps=(*tensor.steps, {"op": "transpose", "axes": list(order)}),
     )
 
@@ -95,7 +86,7 @@ def flip(tensor: Tensor, axes: Sequence[int]) -> Tensor:
         _check_axis(tensor, axis)
     tensor, runs = grids.grouped(tensor)
     grid, views = tensor.grid or tensor.shape, tensor.views
-    for axis in (axis for run in _picked(runs, axes) for axis in run):
+    for axis in (axis for run in picked(runs, axes) for axis in run):
         views = tuple(
             view._replace(
                 offset=view.offset + (view.shape[axis] - 1) * view.strides[axis],
@@ -269,10 +260,6 @@ class Replayer:
             case op if op in self._more:
                 return self._more[op](tensor, step, self)
         raise ValueError(f"the step {step} does not apply to {tensor.dtype} {list(tensor.shape)}")
-
-
-def _picked(items: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
-    return tuple([items[axis] for axis in order])
 
 
 def _check_axis(tensor: Tensor, axis: int) -> None:
