@@ -67,12 +67,14 @@ _RECURRENT = (
     "units", "activation", "return_sequences", "return_state", "go_backwards", "stateful",
     "bidirectional", "zero_masked",
 )  # fmt: skip
-_CELL = ("kernel", "recurrent_kernel", "bias")
+RECURRENT_KINDS = ("rnn", "lstm", "gru")
+CELL_SLOTS = ("kernel", "recurrent_kernel", "bias")
+PROJECTIONS = ("query", "key", "value")  # Of attention.
 
 
 def _recurrent_slots(gates: str) -> tuple[str, ...]:
     """Keras 1 has "kernel_i", "kernel_f" and so on in place of "kernel"."""
-    slots = (*_CELL, *(f"{slot}_{gate}" for slot in _CELL for gate in gates))
+    slots = (*CELL_SLOTS, *(f"{slot}_{gate}" for slot in CELL_SLOTS for gate in gates))
     return (*slots, *(f"backward_{slot}" for slot in slots))
 
 
@@ -128,11 +130,7 @@ KINDS: dict[str, Kind] = {
     # The inputs are query, value and key. `features` is None for as many as the query has.
     "attention": Kind(
         ("heads", "key_size", "value_size", "features", "causal"),
-        tuple(
-            f"{part}_{slot}"
-            for part in ("query", "key", "value", "output")
-            for slot in ("kernel", "bias")
-        ),
+        tuple(f"{part}_{slot}" for part in (*PROJECTIONS, "output") for slot in ("kernel", "bias")),
     ),
 }
 

@@ -95,6 +95,11 @@ GATES = {"rnn": "h", "lstm": "ifco", "gru": "zrh", "fused_lstm": "icfo"}
 FUSED_FORGET_BIAS = 1.0
 
 
+def plain_role(role: str) -> str:
+    """The role of the same weight in its usual form: not flipped, and in the usual order."""
+    return ROLES[role].plain or role
+
+
 @cache
 def axes_of(role: str, rank: int) -> Axes | None:
     """The usual axes of a role, or None if no tensor of that rank can have it."""

@@ -1,11 +1,11 @@
 """Works out the shape of every layer's outputs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from math import prod
 from typing import Any, TypeAlias
 
-from .architecture import ActivationShape, Layer
+from .architecture import RECURRENT_KINDS, ActivationShape, Layer
 
 Settings: TypeAlias = dict[str, Any]
 Length: TypeAlias = int | None
@@ -16,25 +16,21 @@ class MisfitError(Exception):
     """A layer cannot take the shapes that it is given."""
 
 
-def infer_shapes(
-    layers: Iterable[Layer],
-    inputs: Mapping[str, ActivationShape] | None = None,
-    problems: list[str] | None = None,
-) -> list[Layer]:
-    """Return the layers with `shapes` filled in. `inputs` replaces input layers' shapes, by name.
+def infer_shapes(layers: Iterable[Layer], problems: list[str] | None = None) -> list[Layer]:
+    """Return the layers with `shapes` filled in.
 
     A layer that does not fit its inputs gets None, and a sentence in `problems`. An unknown layer
-    keeps whatever shapes its source gave it, unless `inputs` makes them stale.
+    keeps whatever shapes its source gave it.
     """
     known: dict[str, Outputs | None] = {}
     result = []
     for layer in layers:
         shapes: Outputs | None = None
         if layer.kind == "input":
-            shape = (inputs or {}).get(layer.name, layer.settings["shape"])
+            shape = layer.settings["shape"]
             shapes = None if shape is None else (shape,)
         elif layer.kind == "unknown":
-            shapes = None if inputs else layer.shapes
+            shapes = layer.shapes
         else:
             given = [_output(known.get(name), index) for name, index in layer.inputs]
             try:
@@ -77,7 +73,7 @@ def output_shapes(layer: Layer, given: list[ActivationShape | None]) -> Outputs 
     kind, settings = layer.kind, layer.settings
     fewest, most = _INPUT_COUNTS.get(kind, (1, 1))
     _require(fewest <= len(given) <= (most or len(given)), "the number of inputs is wrong")
-    if kind in ("rnn", "lstm", "gru"):
+    if kind in RECURRENT_KINDS:
         return _recurrent(kind, settings, given[0] or (None, None))
     if given[0] is None and ("strides" in settings or "factors" in settings):
         # The settings give the rank, and a convolution's also the number of channels.

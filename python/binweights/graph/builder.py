@@ -12,7 +12,7 @@ from math import inf
 from typing import Any
 
 from ..architecture import Activation, Layer
-from ..roles import ROLES, SPATIAL, axes_of
+from ..roles import ROLES, SPATIAL, axes_of, plain_role
 from ..tensor import Tensor
 from .nodes import INNER, INPUT_SLOTS, MAX_AXES, MAX_WINDOW, OPS, SLOTS, Node, Operand
 
@@ -179,7 +179,7 @@ class Builder:
             return name
         if role.flipped is None:
             raise UnsupportedError("the file does not say if its kernel is flipped; give --role")
-        usual = axes_of(role.plain or tensor.role, rank) or ()
+        usual = axes_of(plain_role(tensor.role), rank) or ()
         stored = tensor.axes or axes_of(tensor.role, rank) or ()
         if sorted(stored) != sorted(usual) or (stored == usual and not role.flipped):
             return name

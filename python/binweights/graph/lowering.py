@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
-from ..architecture import Architecture, Layer, Port
+from ..architecture import RECURRENT_KINDS, Architecture, Layer, Port
 from ..folding import FOLDED
 from ..shapes import infer_shapes
 from ..tensor import Tensor
@@ -15,7 +15,6 @@ from .layers import RULES, UNCLEAR_MASK, Flow
 from .nodes import INNER, MAX_AXES, MAX_NODES, Graph
 from .recurrent import recurrent
 
-_RECURRENT = ("rnn", "lstm", "gru")
 # Keras hands a mask on through these. The others drop it.
 _KEEPS_MASK = (
     "identity", "dense", "activation", "softmax", "prelu", "batch_norm", "layer_norm",
@@ -86,7 +85,7 @@ def _needed(architecture: Architecture, layers: list[Layer]) -> list[Layer]:
 
 def _add(b: Builder, layer: Layer, flows: Mapping[Port, Flow]) -> list[Flow]:
     """The layer's outputs. None at all if an earlier layer's shape is not known."""
-    if layer.kind not in (*RULES, *_RECURRENT, "input"):
+    if layer.kind not in (*RULES, *RECURRENT_KINDS, "input"):
         raise UnsupportedError(layer.settings.get("reason", ""))
     if layer.kind == "input" and layer.shapes is None:
         raise UnsupportedError("its shape is not stored")
@@ -104,7 +103,7 @@ def _add(b: Builder, layer: Layer, flows: Mapping[Port, Flow]) -> list[Flow]:
     if layer.kind == "input":
         lengths = (*(length or 0 for length in layer.shapes[0]), 0, 0, 0)[:MAX_AXES]
         nodes = [b.add("input", rank=len(layer.shapes[0]), shape=lengths)]
-    elif layer.kind in _RECURRENT:
+    elif layer.kind in RECURRENT_KINDS:
         nodes = recurrent(b, layer, given)
     else:
         nodes = [RULES[layer.kind](b, layer, given)]
@@ -117,7 +116,7 @@ def _add(b: Builder, layer: Layer, flows: Mapping[Port, Flow]) -> list[Flow]:
 def _mask_after(layer: Layer, given: list[Flow], rank: int) -> int | None:
     if layer.kind == "embedding" and layer.settings["mask_zero"]:
         return given[0].node if rank == 2 else UNCLEAR_MASK
-    if layer.kind in _RECURRENT:
+    if layer.kind in RECURRENT_KINDS:
         masks = {given[0].mask if rank == 2 else None}
     else:
         masks = {flow.mask for flow in given} if layer.kind in _KEEPS_MASK else {None}

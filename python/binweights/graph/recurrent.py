@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..architecture import LINEAR, Layer
+from ..architecture import CELL_SLOTS, LINEAR, Layer
 from ..roles import GATES
 from .builder import Builder, UnsupportedError, function_of
 from .layers import Flow, mask_of, merge
@@ -62,14 +62,13 @@ def _direction(
 
 
 def _weights(b: Builder, layer: Layer, prefix: str) -> dict[str, Operand]:
-    slots = ("kernel", "recurrent_kernel", "bias")
     gates = GATES[layer.kind]
     if f"{prefix}kernel_{gates[0]}" not in layer.weights:
-        return b.weights(layer, **{slot: prefix + slot for slot in slots})
+        return b.weights(layer, **{slot: prefix + slot for slot in CELL_SLOTS})
     # Keras 1 keeps an array for each gate. They stay so in the file, and are joined on each run.
-    parts = [b.weights(layer, **{s: f"{prefix}{s}_{gate}" for s in slots}) for gate in gates]
+    parts = [b.weights(layer, **{s: f"{prefix}{s}_{gate}" for s in CELL_SLOTS}) for gate in gates]
     return {
         slot: b.concatenate([b.constant(part[slot]) for part in parts], -1)
-        for slot in slots
+        for slot in CELL_SLOTS
         if all(slot in part for part in parts)
     }

@@ -11,14 +11,14 @@ from .. import steps
 from ..architecture import Architecture
 from ..dtypes import FLOATS
 from ..renaming import Placed
-from ..roles import GATES, ROLES, SPATIAL
+from ..roles import GATES, ROLES, SPATIAL, plain_role
 from ..tensor import Shape, Tensor
 from ..text import lines
 from ..wording import columns, some
 from . import flatten, settings
 from .questions import Questions
 from .table import LAYOUTS, Parameter
-from .units import RefusalError, Unit, gather, normalize, plain_role
+from .units import RefusalError, Unit, gather, normalize
 
 _MEAN_IMAGE = "average_image"  # MatConvNet's, which is no weight of any layer.
 

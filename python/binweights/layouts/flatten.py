@@ -13,7 +13,7 @@ from math import isqrt, prod
 from typing import NamedTuple, TypeAlias
 
 from .. import steps
-from ..architecture import ActivationShape, Architecture, Layer, Port
+from ..architecture import RECURRENT_KINDS, ActivationShape, Architecture, Layer, Port
 from ..grids import spliced
 from ..tensor import Shape, Tensor
 
@@ -25,7 +25,7 @@ _SPATIAL = (*_CONVOLUTIONS, "pool", "upsample")
 PER_FEATURE = ("batch_norm", "layer_norm", "standardize", "prelu")
 _IN_PLACE = (*PER_FEATURE, "identity", "activation", "softmax")
 _KEEPING = (*_IN_PLACE, "lrn", "rescale", "pad", "elementwise", "concatenate")
-_READING = ("dense", "rnn", "lstm", "gru", "attention")
+_READING = ("dense", *RECURRENT_KINDS, "attention")
 
 
 class _Held(NamedTuple):

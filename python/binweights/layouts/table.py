@@ -13,6 +13,8 @@ A kind with the suffix "_3d" takes precedence for layers with three spatial axes
 
 from typing import NamedTuple, TypeAlias
 
+from ..architecture import PROJECTIONS
+
 
 class Parameter(NamedTuple):
     name: str
@@ -98,7 +100,6 @@ def _output_projection(name: str) -> tuple[Parameter, ...]:
     )
 
 
-_PARTS = ("query", "key", "value")
 _AFTER_PROJECTIONS = (
     _projection_bias("in_proj_bias", "query_bias key_bias value_bias"),
     *_output_projection("out_proj"),
@@ -126,7 +127,7 @@ _TORCH: Table = {
         *_AFTER_PROJECTIONS,
     ),
     "attention_of_unequal_inputs": (
-        *(_projection(f"{part[0]}_proj_weight", f"{part}_kernel") for part in _PARTS),
+        *(_projection(f"{part[0]}_proj_weight", f"{part}_kernel") for part in PROJECTIONS),
         *_AFTER_PROJECTIONS,
     ),
 }
@@ -158,7 +159,7 @@ _CONNECTED_CELL = _both_ways(
 _TFLITE_ATTENTION = (
     *(
         make(f"{part}.{name}", f"{part}_{slot}")._replace(scaled=part == "query")
-        for part in _PARTS
+        for part in PROJECTIONS
         for make, name, slot in (
             (_projection, "weight", "kernel"),
             (_projection_bias, "bias", "bias"),

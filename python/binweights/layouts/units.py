@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import steps
-from ..architecture import Architecture
-from ..roles import GATES, ROLES, SPATIAL, axes_of
+from ..architecture import CELL_SLOTS, PROJECTIONS, Architecture
+from ..roles import GATES, ROLES, SPATIAL, axes_of, plain_role
 from ..tensor import Tensor
 
 # Any value reproduces MatConvNet's sigma. This one is PyTorch's and MindSpore's default.
 SIGMA_EPSILON = 1e-5
 
-_CELL = ("kernel", "recurrent_kernel", "bias")
-_PARTS = ("query", "key", "value")
 # The kind of layer and the slot that a role implies where no architecture says.
 _PLACES = {
     "dense_kernel": ("dense", "kernel"),
@@ -30,9 +28,9 @@ _PLACES = {
         for kind, slots in {
             "batch_norm": ("gamma", "beta", "mean", "variance", "moments"),
             "layer_norm": ("gamma", "beta"),
-            "rnn": _CELL,
-            "lstm": _CELL,
-            "gru": _CELL,
+            "rnn": CELL_SLOTS,
+            "lstm": CELL_SLOTS,
+            "gru": CELL_SLOTS,
             "fused_lstm": ("kernel", "bias"),
             "fused_gru": ("kernel", "bias"),
             "attention": ("kernel", "bias", "output_kernel", "output_bias"),
@@ -61,10 +59,6 @@ class Unit:
     def origins(self, slot: str) -> tuple[str, ...]:
         """The names of the source's tensors that a slot is made of."""
         return self.joined.get(slot) or (self.slots[slot].name,)
-
-
-def plain_role(role: str) -> str:
-    return ROLES[role].plain or role
 
 
 def gather(
@@ -110,7 +104,7 @@ def _place(tensor: Tensor) -> tuple[str, str, str] | None:
     if kind == "attention":
         folder, _, last = folder.rpartition("/")
         if not slot.startswith("output"):
-            parts = [part for part in _PARTS if part in last]
+            parts = [part for part in PROJECTIONS if part in last]
             if len(parts) != 1:
                 return None
             slot = f"{parts[0]}_{slot}"
@@ -148,7 +142,7 @@ def normalize(unit: Unit, forget_bias: float) -> None:
     if unit.kind == "gru":
         _split_gru_bias(unit)
     if unit.kind == "attention":
-        kernels = [unit.slots.get(f"{part}_kernel") for part in _PARTS]
+        kernels = [unit.slots.get(f"{part}_kernel") for part in PROJECTIONS]
         if len({kernel.shape[0] for kernel in kernels if kernel}) > 1:
             unit.kind = "attention_of_unequal_inputs"
 
@@ -188,7 +182,10 @@ def _split_fused_lstm(unit: Unit, forget_bias: float) -> None:
         if rows <= units:
             raise RefusalError(f"its kernel {list(kernel.shape)} has no rows for the input")
         kernel = steps.take_blocks(kernel, 1, 4, order)
-        for slot, start, stop in (("kernel", 0, rows - units), (_CELL[1], rows - units, rows)):
+        for slot, start, stop in (
+            ("kernel", 0, rows - units),
+            ("recurrent_kernel", rows - units, rows),
+        ):
             role = f"lstm_{slot}"
             part = steps.slice_axis(kernel, 0, start, stop)
             unit.slots[slot] = part._replace(role=role, axes=ROLES[role].forms[0])
@@ -205,7 +202,7 @@ def _split_fused_lstm(unit: Unit, forget_bias: float) -> None:
 
 def _join_gates(unit: Unit) -> None:
     for direction in ("", "backward_"):
-        for slot in _CELL:
+        for slot in CELL_SLOTS:
             names = [f"{direction}{slot}_{gate}" for gate in GATES[unit.kind]]
             if all(name in unit.slots for name in names):
                 parts = [unit.slots.pop(name) for name in names]
