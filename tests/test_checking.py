@@ -195,6 +195,8 @@ def test_verify_reads_the_source_as_the_conversion_did(tmp_path, out):
     prefix = write_checkpoint(tmp_path / "model", tensors)
     bw.convert(prefix, out, ema=True)
     assert bw.verify(out, prefix)
+    assert bw.verify(out, prefix, ema=None)
+    assert bw.verify(out, config=None)
 
 
 def test_statistics_and_histograms_equal_numpys(rng, instruction_set):

@@ -266,10 +266,12 @@ def classifier(out):
 def test_run_prints_the_top_classes_of_an_image(classifier, tmp_path, cli):
     need("PIL.Image").new("RGB", (50, 40), (15, 220, 130)).save(photo := tmp_path / "photo.png")
     result = cli("run", classifier, photo, "--top", 2, "-o", tmp_path / "y.npy")
-    assert [line.split() for line in result.out.splitlines()[1:]] == [
+    _, *classes, scaling, saved = result.out.splitlines()
+    assert "0 to 255, less the stored mean" in scaling
+    assert saved == f"Wrote {tmp_path / 'y.npy'}."
+    assert [line.split() for line in classes] == [
         ["200", "1", "green"],
         ["100", "2", "\\x1b[31mblue"],
-        f"Wrote {tmp_path / 'y.npy'}.".split(),
     ]
     assert np.load(tmp_path / "y.npy").ravel().tolist() == [5, 200, 100]
 

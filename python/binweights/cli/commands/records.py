@@ -16,8 +16,14 @@ _SHOWN_FEATURES = 200
 
 def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    def action(name: str, about: str) -> ArgumentParser:
+        inner = actions.add_parser(name, help=about, description=about)
+        inner.set_defaults(parser=inner)  # Which then refuses unknown options.
+        return inner
+
     about = "turn a folder of class folders into Examples with img_raw and label"
-    add = actions.add_parser("pack", help=about, description=about).add_argument
+    add = action("pack", about).add_argument
     add("folder", metavar="FOLDER", help="holds a folder of images for each class")
     add("out", metavar="OUT", help="the file to write; the class list goes beside it")
     add("--size", type=_size, default=(224, 224), metavar="WIDTHxHEIGHT", help="default 224x224")
@@ -25,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--compression", metavar="GZIP|ZLIB", help="compress the file")
     add("-q", "--quiet", action="store_true", help="print nothing but errors")
     about = "check the files, and print their count, features and first records"
-    add = actions.add_parser("show", help=about, description=about).add_argument
+    add = action("show", about).add_argument
     add("paths", nargs="+", metavar="FILE", help="a TFRecord file, or a glob")
     add("--first", type=int, default=3, metavar="N", help="records to print (default 3)")
 

@@ -88,6 +88,9 @@ def run(arguments: Namespace) -> int:
                 f"The metadata has {count(len(model.labels), 'label')} for "
                 f"{count(classes, 'output')}, so none is shown. Put each label on its own line."
             )
+    if any(head != _NPY for head in heads):  # Many models were trained on another range.
+        less = ", less the stored mean" if "mean_pixel" in model.metadata else ""
+        say(f"Pixels went in as 0 to 255{less}. For another scaling, give a .npy file.")
     if outputs.files:
         say(f"Wrote {' and '.join(printable(file.path) for file in outputs.files)}.")
     return 0
