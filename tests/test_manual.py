@@ -3,9 +3,12 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 
+import binweights as bw
 from support import ROOT, code_blocks, need
+from toolchains import INCLUDE, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,7 +22,8 @@ def clone(tmp_path, monkeypatch):
 
 def test_the_readmes_commands_run(cli, clone):
     need("PIL")
-    commands = re.findall(r"binweights (.*)", "".join(code_blocks("README.md", "sh")))
+    script = "".join(code_blocks("README.md", "sh"))
+    commands = re.findall(r"(?m)(?:^|&& )binweights (.*)", script)
     printed = {}
     for words in (shlex.split(command, comments=True) for command in commands):
         result = cli(*words)
@@ -27,6 +31,12 @@ def test_the_readmes_commands_run(cli, clone):
         printed[words[0]] = result.out
     assert printed["run"].splitlines()[1].split()[1] == "2"  # The ring.
     assert (clone / "torch.safetensors").exists()
+
+    (clone / "app.cpp").write_text(*code_blocks("README.md", "cpp"))
+    (build,) = re.findall(r"(?m)^(c\+\+ .*) && ./app$", script)
+    run(*shlex.split(build.replace("$(binweights --include-dir)", str(INCLUDE))))
+    expected = bw.Model("small.bin").run(np.full((1, 16, 16, 1), 48))[0]
+    np.testing.assert_allclose(np.float32(run("./app").split()), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

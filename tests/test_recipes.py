@@ -14,6 +14,7 @@ from binweights import _core, recipe
 from support import (
     ROOT,
     assert_same,
+    code_blocks,
     manifest_of,
     missing,
     random_array,
@@ -266,6 +267,15 @@ def test_a_failed_job_writes_no_depfile(out):
 def test_a_depfile_never_replaces_an_output(weights, out):
     with pytest.raises(bw.OutputError, match="two outputs"):
         bw.save(weights, out, depfile=out.with_suffix(".manifest.json"))
+
+
+def test_the_manuals_recipe_quantises_a_file_without_roles(weights, out):
+    out.with_name("r.toml").write_text(*code_blocks("docs/quantisation.md", "toml"))
+    report = bw.save(weights, out, recipe=out.with_name("r.toml"))
+    assert list(report.losses) == [name for name in weights if name.endswith("kernel")]
+    for name in report.losses:
+        largest = np.abs(weights[name]).reshape(-1, weights[name].shape[-1]).max(0)
+        np.testing.assert_allclose(bw.load(out)[name].scales.ravel(), largest / 127, rtol=1e-6)
 
 
 def test_the_recipe_in_the_manual_works(weights, out):
