@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn, TextIO
 
-from ..errors import OptionError
+from ..errors import OptionError, suggestion
 from ..text import printable
 
 _PROGRESS_DELAY = 0.2  # Seconds. A quicker job shows no bar, and does not pay for importing one.
@@ -23,20 +23,23 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}. See `{self.prog} --help`.")
 
+    def refuse(self, words: list[str]) -> NoReturn:
+        """For what was left over. argparse would point to the help of the outermost parser."""
+        option = next((word for word in words if word.startswith("--")), "").partition("=")[0]
+        hint = suggestion(option, self._option_string_actions) if option else ""
+        raise OptionError(
+            f"unrecognized arguments: {' '.join(words)}.{hint} See `{self.prog} --help`."
+        )
+
 
 class Pairs(argparse.Action):
-    """Collects a repeatable KEY=VALUE option into a dict. `const` parses the value.
+    """Collects a repeatable KEY=VALUE option into a dict."""
 
-    With a `const`, the last "=" divides, since a tensor's name may hold one.
-    """
+    divide = staticmethod(str.partition)
 
     def __call__(self, parser: Any, namespace: Any, text: Any, option: str | None = None) -> None:
-        key, equals, value = text.rpartition("=") if self.const else text.partition("=")
-        try:
-            if not equals:
-                raise ValueError(text)
-            value = self.const(value) if self.const else value
-        except ValueError:
+        key, equals, value = self.divide(text, "=")
+        if not equals:
             parser.error(f"{option} takes {self.metavar}, not {text!r}")
         pairs = getattr(namespace, self.dest) or {}
         if pairs.setdefault(key, value) != value:
@@ -44,8 +47,10 @@ class Pairs(argparse.Action):
         setattr(namespace, self.dest, pairs)
 
 
-def integers(text: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in text.strip("()[] ").split(","))
+class NamedPairs(Pairs):
+    """The key is a tensor's name, which may hold an "=" itself."""
+
+    divide = staticmethod(str.rpartition)
 
 
 def given(arguments: argparse.Namespace, options: type) -> Any:
