@@ -280,6 +280,28 @@ def test_a_layer_that_two_models_share(keras, name, rng, tmp_path):
         assert_same(arrays[layer.weights["kernel"]], original.get_weights()[0])
 
 
+@pytest.mark.parametrize("other", [["tanh"], ["tanh", "sigmoid"]])
+def test_nested_models_of_one_name_keep_their_own_layers(keras, other, tmp_path):
+    @graph((4,))
+    def build(keras, x):
+        for tower, functions in (("a", ["relu"]), ("b", other)):
+            steps = [keras.layers.Activation(f, name=f"f{i}") for i, f in enumerate(functions)]
+            inner = keras.Sequential([keras.Input((4,), name="x"), *steps], name="same")
+            x = keras.Sequential([keras.Input((4,)), inner, keras.layers.Dense(4)], name=tower)(x)
+        return x
+
+    layers = layers_of(save(build(keras), tmp_path / "model.keras")).values()
+    found = [layer.settings["activation"] for layer in layers if layer.kind == "activation"]
+    assert found == list(map(Activation, ["relu", *other]))
+
+
+def test_a_mask_that_a_layer_computes_is_refused_by_that_layers_name(keras, tmp_path):
+    x, mask = keras.Input((5, 2)), keras.Input((5,), dtype="bool", name="valid")
+    model = keras.Model([x, mask], keras.layers.LSTM(2, name="lstm")(x, mask=mask))
+    settings = layers_of(save(model, tmp_path / "model.keras"))["lstm"].settings
+    assert settings == {"reason": "its mask comes from the layer 'valid'"}
+
+
 @pytest.mark.parametrize("name", ["model.h5", "model.keras"])
 def test_rarer_ways_to_build_known_layers(keras, name, rng, tmp_path):
     @graph((5,))

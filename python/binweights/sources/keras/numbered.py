@@ -110,7 +110,7 @@ class NumberedFile:
             for child in node.children:
                 held = groups.pop(places.get(child, ""), None)
                 original = seen.setdefault((child.name, child.class_name), child)
-                if held is None and original is not child:
+                if held is None and original is not child and _alike(original, child):
                     _share(original, child)
                 else:
                     self._attach(child, held or _Object(""), dialect, strays, seen)
@@ -212,9 +212,22 @@ def _places(
     return places
 
 
+def _alike(original: Node, node: Node) -> bool:
+    """Layers of different models may have one name and yet be different layers."""
+    ours, theirs = original.children or (), node.children or ()
+    same = (original.name, original.class_name, len(ours)) == (
+        node.name,
+        node.class_name,
+        len(theirs),
+    )
+    return same and all(map(_alike, ours, theirs))
+
+
 def _share(original: Node, node: Node) -> None:
+    """Only the arrays. A namesake that has none keeps its own settings and connections."""
     node.weights, node.problem = original.weights, original.problem
-    node.children = original.children
+    for pair in zip(original.children or (), node.children or (), strict=True):
+        _share(*pair)
 
 
 def _take_variables(node: Node, found: _Object, variables: tuple[Variable, ...]) -> None:

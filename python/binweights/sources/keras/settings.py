@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, TypeVar
 
+from .calls import references
 from .config import ConfigError
 
 T = TypeVar("T")
@@ -35,7 +36,10 @@ class Settings:
         return default if value is None else value
 
     def refuse(self, key: str) -> ConfigError:
-        return ConfigError(f"its {key} is {self._config.get(key)!r:.60}")
+        value = self._config.get(key)
+        if tensor := next(references(value), None):
+            return ConfigError(f"its {key} comes from the layer {tensor.layer!r:.60}")
+        return ConfigError(f"its {key} is {value!r:.60}")
 
     def check_all_read(self) -> None:
         """Keras gains options over time. One that is set and not known may change the result."""
