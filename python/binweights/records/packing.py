@@ -14,6 +14,7 @@ from ..errors import OutputError, SourceError
 from ..files import StrPath, unreadable
 from ..images import SUFFIXES, NotAnImageError, load_image
 from ..names import natural_key
+from ..sources.expansion import cpu_count
 from .writing import write_to
 
 
@@ -110,7 +111,7 @@ def _list(folder: str) -> tuple[list[str], list[tuple[str, int]], list[str]]:
 
 def _in_parallel(function: Callable[..., Any], calls: list[tuple[str, int]]) -> Iterator[Any]:
     """Results in order, with only a few ahead: Executor.map would hold them all."""
-    threads = min(os.cpu_count() or 1, 8)
+    threads = min(cpu_count(), 8)
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Any]] = deque()
         for arguments in calls:

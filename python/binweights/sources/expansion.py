@@ -24,6 +24,11 @@ MAX_RATIO = 1000
 _MAX_THREADS = 4
 
 
+def cpu_count() -> int:
+    """Those that this process may run on, as the engine counts them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Expansion:
     """What one file of `stored` bytes expands to."""
 
@@ -32,7 +37,7 @@ class Expansion:
         self._stored = stored
         self._room = max(FREE_BYTES, MAX_RATIO * stored)
         self._spools: list[Spool] = []
-        self._threads = min(source.threads or os.cpu_count() or 1, _MAX_THREADS)
+        self._threads = min(source.threads or cpu_count(), _MAX_THREADS)
 
     def claim(self, nbytes: int, what: str) -> None:
         self._room -= nbytes

@@ -2,10 +2,9 @@
 
 import re
 
-from .._core import crc32c
+from .._core.records import starts_with_record
 from ..errors import SourceError, damaged
 from ..files import File
-from .tf_table import mask
 
 _EXPORT_TORCH = (
     "It is a pickle, which can run code, so it is never opened. "
@@ -98,11 +97,7 @@ def _identify(file: File) -> tuple[str, str] | None:
         if any(member.filename.endswith("data.pkl") for member in members(file)):
             return "a PyTorch file", _EXPORT_TORCH
         return "a zip archive, but neither a .keras nor an .npz file", _UNPACK
-    if _is_record(head):
+    if starts_with_record(head):
         return "a TFRecord file, which holds data and not weights", "See `binweights records`."
     found = ((kind, advice) for start, kind, advice in _KINDS if re.match(start, head, re.DOTALL))
     return next(found, None)
-
-
-def _is_record(head: bytes) -> bool:
-    return mask(crc32c(head[:8])).to_bytes(4, "little") == head[8:12]
