@@ -58,7 +58,7 @@ def _reader(file: File) -> str | None:
         return reader
     if _is_mat4(head):
         return "mat4"
-    if _follows_user_block(file):
+    if hdf5_start(file) is not None:
         return "hdf5"
     if re.match(_JSON, head) and b'"weight_map"' in head:
         return "keras_sharded" if b".safetensors" not in file.head(1 << 20) else "safetensors_index"
@@ -100,10 +100,11 @@ def _is_mat4(head: bytes) -> bool:
     return False
 
 
-def _follows_user_block(file: File) -> bool:
-    offset = 512  # HDF5 lets a block of this size, or any doubling of it, come first.
-    while offset + len(_HDF5) <= file.size:
-        if file.read(offset, len(_HDF5)) == _HDF5:
-            return True
-        offset *= 2
-    return False
+def hdf5_start(file: File, offset: int = 0) -> int | None:
+    """Where HDF5's own data starts. A user block of 512 bytes, or any doubling, may come first."""
+    skipped = 0
+    while offset + skipped + len(_HDF5) <= file.size:
+        if file.read(offset + skipped, len(_HDF5)) == _HDF5:
+            return offset + skipped
+        skipped = max(512, 2 * skipped)
+    return None

@@ -2,6 +2,7 @@
 
 import struct
 
+from .._core import MAX_ALIGNMENT, MAX_NAME_SIZE
 from ..dtypes import BLOCK_LENGTH, BLOCKS, size_of
 from ..errors import SourceError, damaged
 from ..files import File
@@ -26,6 +27,7 @@ DTYPES = {
 UINT32, STRING, ARRAY = 4, 8, 9
 _VALUE_SIZES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
 DEFAULT_ALIGNMENT = 32
+_MAX_TEXT_BYTES = 16 << 20  # Of one value of the metadata.
 
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
@@ -37,19 +39,8 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
             f"{file.path}: this is not little-endian GGUF of version 2 or 3. Export it again."
         )
     source.check_count(max(tensor_count, field_count))
-    alignment = DEFAULT_ALIGNMENT
-    for _ in range(field_count):
-        key, (kind,) = header.text(), header.take("I")
-        if kind == STRING:
-            value = header.text()
-            if key and not key.startswith("tokenizer.") and not text_problem(key + value):
-                source.metadata[key] = value
-        elif (key, kind) == ("general.alignment", UINT32):
-            (alignment,) = header.take("I")
-        else:
-            header.skip(key, kind, 1, 0)
-    if alignment.bit_count() != 1:
-        raise damaged(file.path, f"its alignment, {alignment}, is not a power of two")
+    alignment = _read_metadata(source, header, field_count)
+    file.require(0, header.position, "its metadata")
     entries = [header.tensor() for _ in range(tensor_count)]
     if len({name for name, *_ in entries}) < len(entries):
         raise damaged(file.path, "two of its tensors have the same name")
@@ -67,6 +58,33 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
         source.add(describe(name, dtype, shape, file, first + offset))
 
 
+def _read_metadata(source: Source, header: "_Header", count: int) -> int:
+    """Returns the alignment."""
+    alignment = DEFAULT_ALIGNMENT
+    keys = set()
+    for _ in range(count):
+        key, (kind,) = header.text(), header.take("I")
+        if key in keys:
+            raise damaged(source.path, f"its metadata gives {key!r} twice")
+        keys.add(key)
+        if key == "general.alignment":
+            if kind != UINT32:
+                raise damaged(source.path, "its alignment is not a uint32")
+            (alignment,) = header.take("I")
+        elif kind == STRING and not key.startswith("tokenizer."):
+            value = header.text(_MAX_TEXT_BYTES)
+            if key and not text_problem(key + value):
+                source.metadata[key] = value
+        else:
+            header.skip(key, kind, 1, 0)
+    if alignment.bit_count() != 1 or alignment > MAX_ALIGNMENT:
+        raise damaged(
+            source.path,
+            f"its alignment, {alignment}, is not a power of two up to {MAX_ALIGNMENT:,}",
+        )
+    return alignment
+
+
 class _Header:
     def __init__(self, source: Source, file: File) -> None:
         self.position = 0
@@ -78,10 +96,10 @@ class _Header:
         self.position += struct.calcsize(f"<{layout}")
         return struct.unpack(f"<{layout}", self._window.read(start, self.position))
 
-    def text(self) -> str:
+    def text(self, most: int = MAX_NAME_SIZE) -> str:
         (size,) = self.take("Q")
         self.position += size
-        return self._window.text(self.position - size, self.position)
+        return self._window.text(self.position - size, self.position, most)
 
     def skip(self, key: str, kind: int, count: int, depth: int) -> None:
         self._source.check_depth(key, depth)

@@ -7,12 +7,15 @@ from functools import partial
 import h5py
 from h5py import h5d, h5g, h5l, h5o
 
+from ..errors import damaged
 from ..files import File
 from ..tensor import Skipped, Tensor, View
+from .expansion import Expansion
 from .hdf5_classic import Contiguous, Shortcut
 from .hdf5_datasets import Datasets
 from .hdf5_file import Hdf5File, Root, explaining, links_of
 from .source import Source, SourceOptions
+from .unique import check_length
 
 __all__ = ["add_datasets", "explaining", "member", "read"]
 
@@ -33,12 +36,20 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
         keras.interpret(source, root, options)
 
 
-def add_datasets(source: Source, file: File, offset: int = 0, size: int | None = None) -> Root:
+def add_datasets(
+    source: Source,
+    file: File,
+    offset: int = 0,
+    size: int | None = None,
+    expansion: Expansion | None = None,
+) -> Root:
     """Add the datasets of the HDF5 file that lies in a range of `file`, named by their paths.
 
     Returns its root, which stays open with `source`. Use it within `explaining`, through `member`.
+    `expansion` is that of the whole source, if `file` is only a part of it or was inflated.
     """
-    hdf5 = Hdf5File(source, file, offset, file.size - offset if size is None else size)
+    size = file.size - offset if size is None else size
+    hdf5 = Hdf5File(source, file, offset, size, expansion or Expansion(source, size))
     with explaining(file.path):
         lister = _Lister(hdf5)
         lister.add(b"", h5o.get_info(hdf5.root.id).addr, 0)
@@ -72,12 +83,17 @@ class _Lister:
         self.shortcut = Shortcut(hdf5)
         self._datasets = Datasets(hdf5)
         self._groups: set[int] = set()
+        self._escaped: set[str] = set()
         self.addresses: dict[str, int] = {}  # Of the groups, by path.
         self._forms: dict[tuple[bytes, int], View] = {}
 
     def add(self, path: bytes, address: int | None, depth: int) -> None:
         """Add what a link leads to. `path` is empty for the root, and else starts with a slash."""
         name = path[1:].decode(errors="backslashreplace")
+        if "\\" in name:  # A byte that is not UTF-8 reads the same as its escape.
+            if name in self._escaped:
+                raise damaged(self._hdf5.file.path, f"two of its links are called {name!r}")
+            self._escaped.add(name)
         if address is None:
             self._source.skip(name, "link")
             return
@@ -95,6 +111,7 @@ class _Lister:
                 return
             found = links_of(item, self._hdf5.file.path)
         self._source.check_depth(name, depth)
+        check_length(self._source, name)
         self._groups.add(address)
         self.addresses[name] = address
         for link, target in found:

@@ -141,9 +141,6 @@ class Chunks:
             index.extend((base + address, size, mask & masks, *start))
 
         dataset.chunk_iter(record)
-        decoded = sum(map(len, indexes.values())) // self._row * self._nbytes
-        overhang = decoded - prod(self._shape) * self._width
-        self._hdf5.expansion.claim(max(overhang, 0), repr(self._name))
         return indexes
 
     def _gap(self, index: array[int], start: Shape, extent: Shape) -> Shape | None:

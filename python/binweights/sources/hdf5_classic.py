@@ -1,7 +1,7 @@
 """A shortcut through HDF5's original structures, which h5py and Keras write by default.
 
 Asking the library about an object costs ten times as much as reading its header. Only the usual
-forms are read here. All others, and damage, are left for the library to judge.
+forms are read here. All others, and most damage, are left for the library to judge.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from struct import Struct
 from struct import error as StructError
 from typing import NamedTuple
 
-from ..errors import SourceError
+from ..errors import SourceError, damaged
 from ..files import File
 from .hdf5_file import Hdf5File, Link, is_name
 from .hdf5_heap import HEAP_SIGNATURE, heap_objects
@@ -52,6 +52,10 @@ class Contiguous(NamedTuple):
 
 
 class _UnusualError(Exception):
+    pass
+
+
+class _TooLongError(Exception):
     pass
 
 
@@ -95,6 +99,8 @@ class Shortcut:
                 if message[16 : 16 + sizes[0]] == name + b"\0":
                     _, *starts = accumulate(((size + 7) & ~7 for size in sizes), initial=16)
                     return self._strings(message, *starts)
+        except _TooLongError:  # The library would take that much memory before it looked.
+            raise damaged(self._file.path, "an attribute's text is longer than the file") from None
         except _FAILURES:
             pass
         return None
@@ -110,8 +116,11 @@ class Shortcut:
             return [data[i : i + width].rstrip(b"\0") for i in range(0, size, width)]
         if (kind, flags & 15, width) != (_VARIABLE, 1, 16):
             raise _UnusualError
+        places = list(_STRINGS(data))
+        if sum(place[0] for place in places) > self._file.size:
+            raise _TooLongError
         texts = []
-        for length, heap, number in _STRINGS(data):
+        for length, heap, number in places:
             text = self._heap(self._base + heap)[number]
             if len(text) != length or 0 in text:
                 raise _UnusualError

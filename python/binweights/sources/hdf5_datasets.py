@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple, NoReturn
@@ -14,6 +15,7 @@ from ..errors import SourceError, damaged
 from ..tensor import Array, Shape, Skipped, Tensor, View, row_major, stored
 from .hdf5_chunks import Chunks, boxes, piece_shape, understands
 from .hdf5_file import Hdf5File, explaining
+from .hdf5_library import check_once
 
 _KEPT_BYTES = 1024  # Larger compact datasets go to the spool.
 _FILTER_NAMES = {4: "szip", 307: "bzip2", 32001: "blosc", 32004: "lz4", 32015: "zstd"}
@@ -38,14 +40,14 @@ class Datasets:
         element = self._elements.get(key) or self._elements.setdefault(key, _element(stored_type))
         if isinstance(element, str):
             return Skipped(name, element)
+        plist = dataset.get_create_plist()
+        if lies_elsewhere(plist):  # Even asking for its shape may open the other file.
+            return Skipped(name, "stored in another file")
         shape = dataset.get_space().get_simple_extent_dims()
         if shape is None:
             return Skipped(name, "no data")
         hdf5, dtype = self._hdf5, element.dtype
         nbytes = hdf5.source.check_shape(name, shape) * ITEM_SIZE[dtype]
-        plist = dataset.get_create_plist()
-        if lies_elsewhere(plist):
-            return Skipped(name, "stored in another file")
         hdf5.expansion.claim(nbytes, repr(name))
         views = self._views(name, dataset, plist, element, shape) if nbytes else ()
         return Tensor(name, name, dtype, shape, views)
@@ -66,6 +68,9 @@ class Datasets:
             chunk = plist.get_chunk()
             if len(chunk) != len(shape) or 0 in chunk:
                 raise damaged(hdf5.file.path, f"the chunks of {name!r} do not fit its shape")
+            # Chunks count in full, written or not: each may become a piece of its own.
+            padded = prod(n + -n % c for n, c in zip(shape, chunk, strict=True))
+            hdf5.expansion.claim((padded - prod(shape)) * ITEM_SIZE[dtype], repr(name))
             filters = [plist.get_filter(i) for i in range(plist.get_nfilters())]
             for number, _, _, label in filters:
                 if not h5z.filter_avail(number):
@@ -76,8 +81,7 @@ class Datasets:
             if element.plain and understands(filters, dtype, dataset):
                 chunks = Chunks(hdf5, name, dtype, element.big_endian, shape, chunk, filters)
                 return chunks.views(dataset, lambda start: read(start, ones).tobytes())
-            hdf5.expansion.claim(prod(chunk) * ITEM_SIZE[dtype], repr(name))
-            check_readable(hdf5.file.path, name, dataset)
+            read = partial(_after, check_once(hdf5, name, dataset), read)
         elif size != prod(shape) * dataset.get_type().get_size():
             raise damaged(hdf5.file.path, f"the data of {name!r} does not fit {list(shape)}")
         elif layout == h5d.COMPACT:
@@ -102,18 +106,6 @@ class Datasets:
 def lies_elsewhere(plist: Any) -> bool:
     """Whether reading a dataset with these creation properties would open other files."""
     return bool(plist.get_layout() == h5d.VIRTUAL or plist.get_external_count())
-
-
-def check_readable(path: str, name: str, dataset: h5d.DatasetID) -> None:
-    """The library crashes on a chunk that is too short to hold its own checksum."""
-    plist = dataset.get_create_plist()
-    checked = plist.get_filter_by_id(h5z.FILTER_FLETCHER32) is not None
-    if (
-        checked
-        and hasattr(dataset, "chunk_iter")
-        and dataset.chunk_iter(lambda c: c.size <= 4 or None)
-    ):
-        raise damaged(path, f"a chunk of {name!r} has the wrong size")
 
 
 def _element(stored_type: h5t.TypeID) -> _Element | str:
@@ -152,6 +144,11 @@ def _read_box(
             space.select_hyperslab(start, extent)
         dataset.read(memory, space, values, element.memory_type)
     return values
+
+
+def _after(check: Callable[[], None], read: Callable[..., Array], *box: Shape) -> Array:
+    check()
+    return read(*box)
 
 
 def _refuse(path: str, name: str, number: int, label: bytes, *box: Shape) -> NoReturn:

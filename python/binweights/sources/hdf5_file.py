@@ -13,13 +13,12 @@ from h5py import h5, h5g, h5l, h5p
 
 from ..errors import damaged
 from ..files import File
+from .detect import hdf5_start
 from .expansion import Expansion
 from .hdf5_heap import HEAP_SIGNATURE, check_heap
 from .source import Source
 
 Link: TypeAlias = tuple[bytes, int | None]  # A name, and the address that a hard link leads to.
-
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 class Root(h5py.File):  # type: ignore[misc]
@@ -33,15 +32,23 @@ class Hdf5File:
     """It stays open as long as `source`. Its addresses count from `base` in `file`."""
 
     def __init__(
-        self, source: Source, file: File, offset: int, size: int, turned: bool = False
+        self,
+        source: Source,
+        file: File,
+        offset: int,
+        size: int,
+        expansion: Expansion,
+        turned: bool = False,
     ) -> None:
         file.require(offset, size, "the HDF5 data")
         self.source = source
         self.turned = turned  # Whether its datasets will have their axes reversed.
         self.file = file._replace(size=offset + size)
         # HDF5 is not shown the user block, as its releases differ on which addresses include it.
-        self.base = self._superblock(offset)
-        self.expansion = Expansion(source, size)
+        if (base := hdf5_start(self.file, offset)) is None:
+            raise damaged(file.path, "its weights do not start as HDF5 does")
+        self.base = base
+        self.expansion = expansion
         self.unwritten: list[str] = []  # Datasets that have fill values in place of data.
         with explaining(file.path):
             window = _Window(self.file, self.base)
@@ -58,14 +65,6 @@ class Hdf5File:
             self.source.notes.append(
                 f"Some or all of {names[0]!r}{more} was never written, and reads as its fill value."
             )
-
-    def _superblock(self, offset: int) -> int:
-        skipped = 0
-        while offset + skipped + len(_SIGNATURE) <= self.file.size:
-            if self.file.read(offset + skipped, len(_SIGNATURE)) == _SIGNATURE:
-                return offset + skipped
-            skipped = max(512, 2 * skipped)
-        raise damaged(self.file.path, "its weights do not start as HDF5 does")
 
 
 def links_of(group: h5g.GroupID, path: str) -> list[Link]:

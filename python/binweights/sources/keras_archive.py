@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable
 
-from ..errors import SourceError
+from ..errors import SourceError, damaged
 from ..files import File
 from . import hdf5, zips
+from .expansion import Expansion
 from .keras.attributes import Groups
 from .keras.config import MAX_CONFIG_BYTES, ConfigError, load_json, parse_version
 from .keras.reading import read_numbered
@@ -13,6 +14,7 @@ from .source import Source, SourceOptions
 
 _WEIGHTS, _CONFIG, _METADATA = "model.weights.h5", "config.json", "metadata.json"
 
+Weights = tuple[File, int, int, Expansion]  # The HDF5 file's offset and size.
 Reader = Callable[[str], bytes | None]  # The content of a small member, if it is there.
 
 
@@ -36,8 +38,11 @@ def _check_size(source: Source, name: str, size: int) -> None:
         raise source.too_large(f"its {name} has {size:,} bytes", MAX_CONFIG_BYTES)
 
 
-def _in_zip(source: Source, file: File) -> tuple[tuple[File, int, int], Reader]:
-    members = {member.filename.replace("\\", "/"): member for member in zips.members(file)}
+def _in_zip(source: Source, file: File) -> tuple[Weights, Reader]:
+    listed = zips.members(file)
+    members = {member.filename.replace("\\", "/"): member for member in listed}
+    if len(members) < len(listed):
+        raise damaged(file.path, "two of its members have the same name")
     # A zip that was packed again often has the model's folder in it.
     found = [name for name in members if name.rpartition("/")[2] == _WEIGHTS]
     if len(found) != 1:
@@ -57,10 +62,11 @@ def _in_zip(source: Source, file: File) -> tuple[tuple[File, int, int], Reader]:
         return b"".join(zips.pieces(file, member))
 
     weights = members[found[0]]
-    return (*zips.unpack(source, file, weights), weights.file_size), content
+    home, offset = zips.unpack(source, file, weights)
+    return (home, offset, weights.file_size, Expansion(source, file.size)), content
 
 
-def _in_folder(source: Source, config: File) -> tuple[tuple[File, int, int], Reader]:
+def _in_folder(source: Source, config: File) -> tuple[Weights, Reader]:
     folder = os.path.dirname(config.path)
 
     def content(name: str) -> bytes | None:
@@ -72,4 +78,4 @@ def _in_folder(source: Source, config: File) -> tuple[tuple[File, int, int], Rea
         return file.head(file.size)
 
     weights = source.inputs.open_beside(config, os.path.join(folder, _WEIGHTS))
-    return (weights, 0, weights.size), content
+    return (weights, 0, weights.size, Expansion(source, weights.size)), content

@@ -6,6 +6,7 @@ from ..errors import SourceError, damaged
 from ..files import File
 from ..names import text_problem
 from . import hdf5
+from .expansion import Expansion
 from .keras.attributes import Groups, normalized
 from .keras.config import MAX_CONFIG_BYTES, ConfigError, load_json
 from .keras.reading import read_numbered
@@ -14,13 +15,15 @@ from .source import Source, SourceOptions
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
     source.format = "Keras weights, sharded"
+    listed = [
+        (_open(source, file, name), groups)
+        for name, groups in _groups_by_shard(source, file).items()
+    ]
+    expansion = Expansion(source, sum(shard.size for shard, _ in listed))
     shards = []
-    for name, groups in _groups_by_shard(source, file).items():
-        path = os.path.join(os.path.dirname(file.path), name)
-        if not os.path.lexists(path):
-            raise SourceError(f"{file.path}: its shard {name!r} is missing. Copy it beside it.")
-        first = len(source.tensors)
-        root = hdf5.add_datasets(source, source.inputs.open_beside(file, path))
+    for shard, groups in listed:
+        first, path = len(source.tensors), shard.path
+        root = hdf5.add_datasets(source, shard, expansion=expansion)
         shards.append(Groups(root, source.tensors[first:]))
         with hdf5.explaining(path):
             for group in groups:
@@ -32,6 +35,13 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
     if not options.get("verbatim"):
         with hdf5.explaining(file.path):
             read_numbered(source, shards, options)
+
+
+def _open(source: Source, index: File, name: str) -> File:
+    path = os.path.join(os.path.dirname(index.path), name)
+    if not os.path.lexists(path):
+        raise SourceError(f"{index.path}: its shard {name!r} is missing. Copy it beside it.")
+    return source.inputs.open_beside(index, path)
 
 
 def _groups_by_shard(source: Source, file: File) -> dict[str, list[str]]:

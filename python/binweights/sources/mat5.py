@@ -15,6 +15,7 @@ from ..tensor import Shape, Skipped, Tensor
 from .expansion import Expansion, Place, Store
 from .matlab import Numbers, Tree, Value, decode_name
 from .source import Source, SourceOptions
+from .wire import Window
 
 _MATRIX, _COMPRESSED = 14, 15
 _CELL, _STRUCT, _OBJECT, _CHAR, _OPAQUE = 1, 2, 3, 4, 17
@@ -28,7 +29,6 @@ _CLASSES = {6: "float64", 7: "float32", 8: "int8", 9: "uint8", 10: "int16", 11: 
 _ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16-{}", 17: "utf-16-{}", 18: "utf-32-{}"}
 _NOT_NUMERIC = {5: "sparse matrix", 16: "function", _OPAQUE: "object"}
 _MAX_HEADER_BYTES = 1 << 20  # Of a name, a list of dimensions or a list of fields.
-_BLOCK_BYTES = 4096  # Headers are read this much at a time.
 _THREAD_BYTES = 1 << 20  # A compressed variable of this size is worth a thread.
 
 
@@ -102,8 +102,7 @@ class _Walker:
         self._file = file
         self._order = order
         self._tag = struct.Struct(f"{order}II").unpack
-        self._block = b""
-        self._block_start = 0
+        self._window = Window(file)
 
     def elements(self, parent: _Element) -> Iterator[_Element]:
         offset, end = parent.offset, parent.offset + parent.size
@@ -123,8 +122,10 @@ class _Walker:
         if element.size:
             parts = self._parts(element)
             flags, shape, name = self._header(parts)
-            if name:  # The one without holds the private data of objects and function handles.
+            if name:
                 self._tree.define(name, self._content(name, flags, shape, parts, 0))
+            elif _CLASSES.get(flags & 0xFF) != "uint8":  # The private data of objects has none.
+                raise damaged(self._file.path, "a variable has no name")
 
     def _child(self, siblings: Iterator[_Element], depth: int, name: str) -> Value:
         element = self._next(siblings)
@@ -204,9 +205,4 @@ class _Walker:
         return struct.unpack_from(f"{self._order}{len(data) // 4}i", data)
 
     def _read(self, offset: int, size: int) -> bytes:
-        start = offset - self._block_start
-        if start < 0 or start + size > len(self._block):
-            ahead = max(size, min(_BLOCK_BYTES, self._file.size - offset))
-            self._block = self._file.read(offset, ahead, "a variable")
-            self._block_start, start = offset, 0
-        return self._block[start : start + size]
+        return self._window.read(offset, offset + size)

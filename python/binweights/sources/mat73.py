@@ -15,9 +15,11 @@ from ..dtypes import INTEGERS
 from ..engine import Engine
 from ..errors import damaged
 from ..files import File
-from ..tensor import Skipped, Tensor
-from .hdf5_datasets import Datasets, check_readable, lies_elsewhere
+from ..tensor import Shape, Skipped, Tensor
+from .expansion import Expansion
+from .hdf5_datasets import Datasets, lies_elsewhere
 from .hdf5_file import Hdf5File, explaining, links_of
+from .hdf5_library import check_chunks
 from .matlab import Tree, Value, decode_name
 from .source import Source, SourceOptions
 
@@ -29,7 +31,7 @@ _MAX_AXES = 64
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
     source.format = "MATLAB v7.3"
-    hdf5 = Hdf5File(source, file, 0, file.size, turned=True)
+    hdf5 = Hdf5File(source, file, 0, file.size, Expansion(source, file.size), turned=True)
     tree = Tree(source)
     walker = _Walker(tree, hdf5)
     with explaining(file.path):
@@ -69,7 +71,7 @@ class _Walker:
         self._containers.add(address)
         if is_group:
             return self._struct(name, item, depth)
-        count = self._tree.source.check_shape(name, item.shape)
+        count = prod(self._shape(name, item))
         return self._tree.cell(
             name, count, depth, partial(self._next, self._items(name, item), depth)
         )
@@ -77,11 +79,16 @@ class _Walker:
     def _next(self, items: Iterator[Any], depth: int, name: str) -> Value:
         return self.value(name, next(items), depth + 1)
 
-    def _items(self, name: str, references: h5d.DatasetID) -> Iterator[Any]:
-        """In row-major order, which with the shape reversed is MATLAB's own."""
+    def _shape(self, name: str, references: h5d.DatasetID) -> Shape:
         if lies_elsewhere(references.get_create_plist()):
             raise damaged(self._hdf5.file.path, f"{name!r} is stored in another file")
-        check_readable(self._hdf5.file.path, name, references)
+        shape: Shape = references.shape
+        self._tree.source.check_shape(name, shape)
+        return shape
+
+    def _items(self, name: str, references: h5d.DatasetID) -> Iterator[Any]:
+        """In row-major order, which with the shape reversed is MATLAB's own."""
+        check_chunks(self._hdf5, name, references)
         for reference in h5py.Dataset(references)[...].flat:
             item = h5r.dereference(reference, self._hdf5.root.id)
             if item is None:
@@ -95,9 +102,10 @@ class _Walker:
         count = 1
         if links and _is_column(_opened(group, *links[0])):
             columns = list(items)
-            if not all(_is_column(item) and item.shape == columns[0].shape for item in columns):
+            shape = self._shape(name, columns[0])
+            if not all(_is_column(item) and self._shape(name, item) == shape for item in columns):
                 raise damaged(self._hdf5.file.path, f"the fields of {name!r} differ in length")
-            count = prod(columns[0].shape)
+            count = prod(shape)
             items = (
                 item
                 for row in zip(*map(partial(self._items, name), columns), strict=True)

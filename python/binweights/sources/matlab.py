@@ -7,11 +7,14 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from ..dtypes import to_numpy
+from ..errors import damaged
 from ..files import File
 from ..tensor import Shape, Skipped, Tensor, View, column_major
 from .source import Source, SourceOptions
+from .unique import check_length
 
-MAX_TEXT_BYTES = 16 << 20
+MAX_TEXT_BYTES = 16 << 20  # Of one array,
+_MAX_TEXT_READ = 64 << 20  # and of all that are read, which only a network's are.
 _COMPLEX_PIECE = 1 << 17
 
 
@@ -45,7 +48,7 @@ class Tree:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._variables: Struct = {}
-        self._count = 0
+        self._count = self._text_read = 0
 
     def define(self, name: str, value: Value) -> None:
         self.expect(name, 1, 0)
@@ -58,6 +61,7 @@ class Tree:
         self._count += children
         self.source.check_count(self._count)
         self.source.check_depth(name, depth)
+        check_length(self.source, name)
 
     def cell(self, name: str, count: int, depth: int, read: Callable[[str], Value]) -> Value:
         """`read` gets the name of each element in turn."""
@@ -68,9 +72,10 @@ class Tree:
         self, name: str, count: int, fields: list[str], depth: int, read: Callable[[str], Value]
     ) -> Value:
         """`read` gets the name of each field of the first element, then of the second."""
+        self.expect(name, max(count, 1) * len(fields), depth)
         if not count or not fields:
             return Skipped(name, "empty")
-        self.expect(name, count * len(fields), depth)
+        check_length(self.source, max(fields, key=len))
         keys: dict[str, None] = {}
         for field in fields:  # Old releases cut long names short, which can make two alike.
             keys[f"{field}#{len(keys)}" if field in keys else field] = None
@@ -79,7 +84,15 @@ class Tree:
         return [{key: read(f"{name}/{i}/{key}") for key in keys} for i in range(count)]
 
     def text(self, name: str, rows: int, size: int, read: Callable[[], str]) -> Value:
-        return Text(name, rows, read) if size <= MAX_TEXT_BYTES else Skipped(name, "text")
+        def counted() -> str:
+            self._text_read += size
+            if self._text_read > _MAX_TEXT_READ:
+                raise self.source.too_large(
+                    "its network has too many bytes of text", _MAX_TEXT_READ
+                )
+            return read()
+
+        return Text(name, rows, counted) if size <= MAX_TEXT_BYTES else Skipped(name, "text")
 
     def numbers(
         self, name: str, dtype: str, shape: Shape, real: Numbers, imaginary: Numbers | None = None
@@ -98,8 +111,12 @@ class Tree:
         return Tensor(name, name, dtype, shape, (view,))
 
     def finish(self, options: SourceOptions) -> None:
+        names = set()
         for leaf in leaves(self._variables):
             if isinstance(leaf, Tensor):
+                if leaf.name in names:
+                    raise damaged(self.source.path, f"two of its arrays are called {leaf.name!r}")
+                names.add(leaf.name)
                 self.source.add(leaf)
             else:
                 self.source.skip(

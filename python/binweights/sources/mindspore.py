@@ -53,6 +53,8 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
             raise damaged(file.path, f"it holds {name!r} twice")
         names.add(name)
         records = list(group)
+        if any((r.kind, r.shape) != (records[0].kind, records[0].shape) for r in records[1:]):
+            raise damaged(file.path, f"the pieces of {name!r} differ in type or shape")
         if records[0].kind in _NOT_NUMERIC:
             source.skip(name, _NOT_NUMERIC[records[0].kind])
         else:
@@ -63,8 +65,9 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
 
 def _records(source: Source, file: File) -> Iterator[_Record]:
     window = Window(file)
-    position = 0
+    position = count = 0
     while position < file.size:
+        source.check_count(count := count + 1)
         # Tested between records only, since the last tensor's values could spell the mark.
         if file.size - position == CRC_SIZE and window.read(position, position + 7) == CRC_MARK:
             _check_crc(file, position)
@@ -95,6 +98,7 @@ def _record(source: Source, window: Window, name: str, first: int, last: int) ->
             while value < end and len(dims) <= MAX_RANK:
                 dim, value = window.varint(value)
                 dims.append(dim)
+        source.check_rank(name, len(dims))
     if kind is None or content is None:
         raise damaged(source.path, f"{name!r} has no type or no values")
     return _Record(name, kind, tuple(dims), *content)
@@ -108,8 +112,6 @@ def _tensor(source: Source, file: File, records: list[_Record]) -> Tensor:
             f"{file.path}: {name!r} has the type {kind[:40]!r}, which cannot be read. "
             "Save it as a float or a whole-byte integer."
         )
-    if any((record.kind, record.shape) != (kind, shape) for record in records[1:]):
-        raise damaged(file.path, f"the pieces of {name!r} differ in type or shape")
     dtype = DTYPES[kind]
     sizes = [record.end - record.start for record in records]
     shape = () if shape == (0,) and any(sizes) else shape  # As MindSpore writes a scalar.

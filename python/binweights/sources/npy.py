@@ -41,7 +41,7 @@ def describe(source: Source, file: File, start: int, end: int, name: str) -> Non
     if header is None or offset > end:
         raise damaged(file.path, f"the header of {name!r} is malformed")
     code, by_columns, shape = header
-    match = re.fullmatch(r"([<>|=])([A-Za-z])([0-9]{0,10}).*", code)
+    match = re.fullmatch(r"([<>|=])([A-Za-z])([0-9]{0,10})(?:\[\w+\])?", code)
     order, kind, width = match.groups() if match else ("", "", "")
     dtype = "bool" if (kind, width) == ("b", "1") else f"{_KINDS.get(kind)}{8 * int(width or 0)}"
     if dtype not in ITEM_SIZE:
@@ -58,6 +58,7 @@ def _header(data: bytes) -> tuple[str, bool, tuple[int, ...]] | None:
         with warnings.catch_warnings(action="ignore"):
             header = ast.literal_eval(text)
         code, by_columns, shape = header["descr"], header["fortran_order"], header["shape"]
+        repr(header)  # Python cannot print a number of thousands of digits, so no message could.
     except (ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
         return None
     if type(by_columns) is bool and type(shape) is tuple and all(type(n) is int for n in shape):

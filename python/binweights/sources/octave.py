@@ -15,10 +15,11 @@ from ..tensor import Shape, Skipped, Tensor, column_major, stored
 from .expansion import Expansion
 from .matlab import Struct, Tree, Value, decode_name
 from .source import Source, SourceOptions
+from .unique import check_length
 
 _BLOCK_BYTES = 256 << 10
 _MAX_LINE_BYTES = 1 << 20  # Of a keyword or a number. A row of numbers may be longer.
-_KEYWORD = re.compile(rb"[#%] *(\w+): *(.*?)\s*").fullmatch
+_KEYWORD = re.compile(rb"[#%] *(\w+):(.*)").fullmatch
 _COMMENT = re.compile(rb"[#%]").search
 _SEPARATORS = bytes.maketrans(b"(,)\t\r\n", b"      ")
 _DTYPES = {"": "float64", "float": "float32", "complex": "complex128", "float complex": "complex64"}
@@ -79,7 +80,7 @@ class _Scanner:
             if self._position == len(self._block):
                 return None
             if found := _KEYWORD(self.line()):
-                return found[1], found[2]
+                return found[1], found[2].strip()
 
 
 class _Parser:
@@ -130,6 +131,9 @@ class _Parser:
         rows: dict[int, Struct] = {}
         for _ in range(length):
             field = decode_name(self._field(name, b"name")[1])
+            check_length(self._tree.source, field)
+            if field in rows.get(0, ()):
+                raise damaged(self._path, f"{name!r} has the field {field!r} twice")
             if is_array:  # Each field is a cell, with a value for each element.
                 self._field(name, b"type")
                 if prod(self._shape(name)[0]) != count:

@@ -10,6 +10,7 @@ from ..tensor import Tensor
 from .source import Source
 from .tf_schema import MESSAGES
 from .tf_training import AVERAGE, OPTIMIZER, Averages
+from .unique import check_length
 
 _STATE_EDGES = {("keras_api", "metrics"), ("keras_api", "layer_metrics")}
 _NO_LAYER = re.compile(r"\b_(functional|operations)/")
@@ -165,7 +166,9 @@ class _Graph:
             node, name = self._parents[node]
             names.append(name)
             self._source.check_depth(names[0], len(names))
-        return "/".join(reversed(names))
+        path = "/".join(reversed(names))
+        check_length(self._source, path)
+        return path
 
     def states(self) -> dict[int, str]:
         """What each object is, among those that only training reaches."""

@@ -12,6 +12,8 @@ MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48
 TRAILER_SIZE = 5
 _MASK_DELTA = 0xA282EAD8
+_MAX_KEY_BYTES = 8192  # A name, and the place of a slice.
+_MAX_KEY_RATIO = 64  # Keys share their starts, but a writer spells out every 16th.
 _MAX_SNAPPY_RATIO = 32  # The format cannot expand by more than 22.
 
 
@@ -90,6 +92,7 @@ def _block_entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     end = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
     position = 0
     key = b""
+    room = _MAX_KEY_RATIO * len(block)
     while position < end:
         shared, unshared, size = block[position], block[position + 1], block[position + 2]
         if (shared | unshared | size) < 0x80:
@@ -98,7 +101,8 @@ def _block_entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
             shared, position = varint(block, position)
             unshared, position = varint(block, position)
             size, position = varint(block, position)
-        if shared > len(key) or shared + unshared > 0xFFFF:
+        room -= shared
+        if shared > len(key) or shared + unshared > _MAX_KEY_BYTES or room < 0:
             raise IndexError(position)
         start = position + unshared
         key = key[:shared] + block[position:start]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from .._core import MAX_NAME_SIZE
 from ..errors import SourceError, damaged
 from ..files import File
 
@@ -50,7 +51,13 @@ class Window:
             self._move(start, end - start)
         return self._data[start - self._start : end - self._start]
 
-    def text(self, start: int, end: int) -> str:
+    def text(self, start: int, end: int, most: int = MAX_NAME_SIZE) -> str:
+        if end - start > most:
+            self.file.require(start, end - start, "a text")
+            raise damaged(
+                self.file.path,
+                f"the text at byte {start:,} has {end - start:,} bytes, and the limit is {most:,}",
+            )
         try:
             return self.read(start, end).decode()
         except UnicodeDecodeError:

@@ -14,11 +14,11 @@ _VARIABLE = h5py.string_dtype()
 _VARIABLE_TYPE = h5t.py_create(_VARIABLE)
 
 
-def text_of(value: object) -> str | None:
+def _text_of(value: object) -> str:
     """An attribute's text, decoded as the datasets' names are."""
     if isinstance(value, str):
         value = value.encode(errors="surrogateescape")
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else None
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else ""
 
 
 def normalized(path: str) -> str:
@@ -66,17 +66,27 @@ class Groups:
         """
         if not self.has(path := normalized(path)):
             return None
-        if (found := self._quick_strings(path, key.encode())) is not None:
-            return [text_of(value) or "" for value in found]
-        root, name = self._root, path.encode() or b"."
-        if h5a.exists(root, key.encode(), obj_name=name):
-            return _strings(h5a.open(root, key.encode(), obj_name=name))
+        if (found := self._attribute(path, key)) is not None:
+            return found
         texts = []
         for index in count():
-            if not h5a.exists(root, part := f"{key}{index}".encode(), obj_name=name):
+            if (found := self._attribute(path, f"{key}{index}")) is None:
                 break
-            texts += _strings(h5a.open(root, part, obj_name=name))
+            texts += found
         return texts
+
+    def text(self, path: str, key: str) -> str:
+        """An attribute that holds one string. Empty if it is absent, or holds anything else."""
+        texts = self.texts(path, key) or []
+        return texts[0] if len(texts) == 1 else ""
+
+    def _attribute(self, path: str, key: str) -> list[str] | None:
+        if (found := self._quick_strings(path, key.encode())) is not None:
+            return [_text_of(value) for value in found]
+        name = path.encode() or b"."
+        if not h5a.exists(self._root, key.encode(), obj_name=name):
+            return None
+        return _strings(h5a.open(self._root, key.encode(), obj_name=name))
 
 
 def _strings(attribute: h5a.AttrID) -> list[str]:
@@ -90,4 +100,4 @@ def _strings(attribute: h5a.AttrID) -> list[str]:
     variable = stored.is_variable_str()
     values = np.zeros(size, _VARIABLE if variable else f"S{stored.get_size()}")
     attribute.read(values, _VARIABLE_TYPE if variable else stored)
-    return [text_of(value) or "" for value in values.tolist()]
+    return [_text_of(value) for value in values.tolist()]

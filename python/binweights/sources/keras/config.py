@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from ..._core import MAX_NAME_SIZE
 from ...names import name_problem
 from ..source import MAX_DEPTH
 from .nodes import Node, family_of
@@ -36,9 +37,9 @@ class ConfigError(Exception):
 
 def load_json(text: str | bytes) -> dict[str, Any]:
     try:
-        document = json.loads(text, object_hook=_unwrapped)
+        document = json.loads(text, object_pairs_hook=_unwrapped)
         if isinstance(document, str):  # From json.dump(model.to_json(), file).
-            document = json.loads(document, object_hook=_unwrapped)
+            document = json.loads(document, object_pairs_hook=_unwrapped)
     except ValueError as error:
         raise ConfigError(f"it is not JSON ({error})") from None
     except RecursionError:
@@ -48,8 +49,11 @@ def load_json(text: str | bytes) -> dict[str, Any]:
     return document
 
 
-def _unwrapped(item: dict[str, Any]) -> Any:
+def _unwrapped(pairs: list[tuple[str, Any]]) -> Any:
     """Tuples, shapes and constant tensors become plain lists."""
+    item = dict(pairs)
+    if len(item) < len(pairs):
+        raise ConfigError("it gives a key twice in one object")
     if item.get("type") == "ndarray":
         return item.get("value")
     if item.get("class_name") not in ("__tuple__", "TensorShape", "__tensor__", "__numpy__"):
@@ -80,7 +84,11 @@ def parse_model(document: dict[str, Any]) -> Node:
     if "class_name" not in document and "layers" in document:  # From model.get_config().
         class_name = "Functional" if "input_layers" in document else "Sequential"
         document = {"class_name": class_name, "config": document}
-    return parse_node(document, "model")
+    model = parse_node(document, "model")
+    for path, _ in model.walk():
+        if len(path) > MAX_NAME_SIZE or path.count("/") > MAX_DEPTH:
+            raise ConfigError(f"the name of the layer {path[:60]!r}... is too long")
+    return model
 
 
 def parse_node(entry: object, default_name: str, depth: int = 0) -> Node:

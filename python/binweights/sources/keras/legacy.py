@@ -8,7 +8,7 @@ from ...tensor import Tensor
 from ..hdf5 import member
 from ..hdf5_file import Root
 from ..source import Source
-from .attributes import Groups, normalized, text_of
+from .attributes import Groups, normalized
 from .config import parse_version
 from .named import Array, Lists, array_of, is_modern
 from .nodes import Dialect
@@ -33,7 +33,7 @@ class LegacyFile:
         own = self._weights(_OWN_WEIGHTS) if member(group, _OWN_WEIGHTS) is not None else []
 
         marks = {
-            key: text_of(group.attrs.get(key, root.attrs.get(key)))
+            key: self._groups.text(prefix, key) or self._groups.text("", key)
             for key in ("keras_version", "backend")
         }
         names = [name for _, weights in lists for name, _ in weights]
@@ -46,6 +46,7 @@ class LegacyFile:
         self.dialect = Dialect(version, flipped)
         self.groups: Lists = [(name, self._arrays(weights)) for name, weights in lists]
         self.own = self._arrays(own)
+        self.config = self._groups.text("", "model_config")
 
     def rest(self) -> list[Tensor]:
         """The datasets that no layer lists. Only a whole model has an optimizer beside it."""
@@ -82,7 +83,7 @@ class LegacyFile:
     def _take(self, layer: str, name: str) -> list[tuple[str, Tensor]]:
         path = normalized(f"{self._prefix}{layer}/{name}")
         if path in self._tensors:
-            return [(name, self._tensors.pop(path))]
+            return [(normalized(name), self._tensors.pop(path))]
         if path in self._skipped:  # Such as a vocabulary. The summary counts it.
             return []
         raise damaged(self._source.path, f"the weight {path!r} is listed, but is not there")

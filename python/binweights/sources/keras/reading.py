@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..hdf5_file import Root
 from ..source import Source, SourceOptions
-from .attributes import Groups, text_of
+from .attributes import Groups
 from .config import version_of
 from .describe import choose_config, describe
 from .legacy import LegacyFile
@@ -15,7 +15,7 @@ from .numbered import NumberedFile
 
 def read_legacy(source: Source, root: Root, prefix: str, options: SourceOptions) -> None:
     file = LegacyFile(source, root, prefix)
-    config = choose_config(source, text_of(root.attrs.get("model_config")), options)
+    config = choose_config(source, file.config, options)
     dialect, strays = file.dialect, []
     if config:
         model = config.model
