@@ -81,6 +81,14 @@ def many_checkpoint(path: Path, tiny: bool) -> None:
     write_checkpoint(path, weights(many_shapes(10 if tiny else 20_000)))
 
 
+def very_many_h5(path: Path, tiny: bool) -> None:
+    write_h5(path, weights(many_shapes(10 if tiny else 200_000)))
+
+
+def very_many_checkpoint(path: Path, tiny: bool) -> None:
+    write_checkpoint(path, weights(many_shapes(10 if tiny else 200_000)))
+
+
 def odd_h5(path: Path, tiny: bool) -> None:
     shapes = {
         "fc_wide/kernel": (3, 4_000_000),
@@ -94,13 +102,21 @@ def odd_h5(path: Path, tiny: bool) -> None:
     write_h5(path, weights(shapes))
 
 
-def huge_h5(path: Path, tiny: bool) -> None:
-    """One tensor of 5.8 GB."""
+def _square_h5(path: Path, side: int, band: int) -> None:
     import h5py
 
-    side, band = (64, 8) if tiny else (38_080, 1120)
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset("fc/kernel", (side, side), "f4")
         bands = weights({str(row): (band, side) for row in range(0, side, band)})
         for row, values in bands:
             dataset[int(row) : int(row) + band] = values
+
+
+def big_h5(path: Path, tiny: bool) -> None:
+    """One tensor of 580 MB."""
+    _square_h5(path, *((64, 8) if tiny else (12_040, 1204)))
+
+
+def huge_h5(path: Path, tiny: bool) -> None:
+    """One tensor of 5.8 GB."""
+    _square_h5(path, *((64, 8) if tiny else (38_080, 1120)))

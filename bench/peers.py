@@ -7,7 +7,7 @@ from typing import Any
 
 from harness import flush
 
-ORDERS = {4: (3, 2, 0, 1), 2: (1, 0), 1: (0,)}
+ORDERS = {8: (7, 6, 5, 4, 3, 2, 1, 0), 4: (3, 2, 0, 1), 2: (1, 0), 1: (0,)}
 TRANSPOSE = {"conv*/kernel": ORDERS[4], "fc*/kernel": ORDERS[2]}
 
 

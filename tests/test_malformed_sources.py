@@ -1,6 +1,7 @@
 """Files built to be wrong in one way each, which mutations seldom reach."""
 
 import json
+import os
 import struct
 import zipfile
 import zlib
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import binweights as bw
-from binweights.sources import expansion, matlab
+from binweights.sources import Source, expansion, matlab
 from binweights.sources.wire import encode_varint
 from mat_files import V5, write_v7, write_v73
 from support import assert_same, write_h5
@@ -249,6 +250,10 @@ def test_keys_of_a_table_that_share_too_much(path):
     refused(path, "an entry of its table is malformed", table(b"".join(entries) + end))
 
 
-def test_threads_go_by_the_cpus_that_may_be_used(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {5}, raising=False)
-    assert expansion.cpu_count() == 1
+def test_threads_go_by_the_cpus_that_may_be_used():
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, [min(allowed)])
+        assert expansion.Expansion(Source("m"), 1).threads_for(1) == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

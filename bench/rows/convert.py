@@ -30,13 +30,4 @@ ROWS = [
     h5_row("h5-many", "H5 of 20,000 tiny tensors", models.many_h5, 3),
     h5_row("h5-odd-half", "Odd shapes to float16, transposed", models.odd_h5, 3, "float16", True),
     h5_row("h5-odd", "Odd shapes in float32, transposed", models.odd_h5, 2, "float32", True),
-    Row(
-        "huge",
-        "One tensor of 5.8 GB, transposed",
-        "process",
-        models.huge_h5,
-        command("convert", "{src}", "{dst}", "--transpose", "*=1,0"),
-        {},
-        floor=copy_bytes,
-    ),
 ]

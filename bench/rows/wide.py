@@ -1,4 +1,4 @@
-"""Inputs far from the large model: odd strides and types, a cold cache, and very many arrays."""
+"""Inputs far from the large model: odd strides and types, a cold cache and one CPU."""
 
 import os
 import time
@@ -8,8 +8,8 @@ from typing import Any
 
 import models
 from harness import Row, converting, flush
-from peers import TRANSPOSE, copy_bytes, dump, h5_tensors, with_numpy, with_torch
-from rows.arrays import our_save, safetensors_read, safetensors_save
+from peers import ORDERS, TRANSPOSE, copy_bytes, dump, h5_tensors, with_numpy, with_torch
+from rows.arrays import our_save
 
 
 def int8_kernels(path: Path, tiny: bool) -> None:
@@ -29,16 +29,14 @@ def triples(path: Path, tiny: bool) -> None:
     _write(path, {"w": (4099, 2731, 3)}, tiny, lambda values: values)
 
 
+def eight_axes(path: Path, tiny: bool) -> None:
+    _write(path, {"w": (2,) * 8 if tiny else (7, 11, 5, 13, 9, 6, 10, 12)}, False, lambda v: v)
+
+
 def _write(path: Path, shapes: models.Shapes, tiny: bool, change: Any) -> None:
     if tiny:
         shapes = {name: tuple(min(n, 9) for n in shape) for name, shape in shapes.items()}
     models.write_h5(path, ((name, change(values)) for name, values in models.weights(shapes)))
-
-
-def tiny_arrays(path: Path, tiny: bool) -> None:
-    arrays = dict(models.weights(models.many_shapes(10 if tiny else 200_000)))
-    our_save(arrays, f"{path}.bin")
-    safetensors_save(arrays, f"{path}.safetensors")
 
 
 def cold(script: Any, src: str, dst: str) -> float:
@@ -57,11 +55,6 @@ def saving_view(view: Any, save: Any, src: str, dst: str) -> float:
     return _timed(save, {name: view(values) for name, values in h5_tensors(src)}, dst)
 
 
-def saving_tiny(save: Any, src: str, dst: str) -> float:
-    arrays = dict(models.weights(models.many_shapes(10 if "-tiny" in src else 200_000)))
-    return _timed(save, arrays, dst)
-
-
 def _timed(script: Any, *arguments: Any) -> float:
     started = time.perf_counter()
     script(*arguments)
@@ -78,16 +71,6 @@ def torch_packs(arrays: Any, dst: str) -> None:
     dump(((name, torch.from_numpy(a).contiguous().numpy()) for name, a in arrays.items()), dst)
 
 
-def our_stream(arrays: Any, dst: str) -> None:
-    our_save(iter(arrays.items()), dst)
-
-
-def our_load(src: str, dst: str) -> None:
-    import binweights
-
-    binweights.load(f"{src}.bin")
-
-
 def file_row(name: str, title: str, make, peer: str, dtype: str, transpose: bool, how=None) -> Row:
     ours = converting(dtype=dtype, transpose=TRANSPOSE if transpose else None)
     script = {"NumPy": with_numpy, "PyTorch": with_torch}[peer]
@@ -101,10 +84,6 @@ def view_row(name: str, title: str, view, peer: str) -> Row:
     saving = partial(partial, saving_view, view)
     theirs = saving({"NumPy": numpy_packs, "PyTorch": torch_packs}[peer])
     return Row(name, title, "call", triples, saving(our_save), {peer: theirs}, 2, memory=None)
-
-
-def tiny_row(name: str, title: str, ours, theirs) -> Row:
-    return Row(name, title, "call", tiny_arrays, ours, {"safetensors": theirs}, 1, memory=None)
 
 
 ROWS = [
@@ -134,17 +113,17 @@ ROWS = [
     view_row(
         "wide-stepped", "`save` of every second row and column", lambda a: a[::2, ::2], "PyTorch"
     ),
-    tiny_row(
-        "wide-save",
-        "`save` of 200,000 tiny arrays",
-        partial(saving_tiny, our_save),
-        partial(saving_tiny, safetensors_save),
+    Row(
+        "wide-rank",
+        "Eight axes, reversed",
+        "call",
+        eight_axes,
+        converting(transpose={"*": ORDERS[8]}),
+        {
+            "NumPy": partial(with_numpy, transpose=True),
+            "PyTorch": partial(with_torch, transpose=True),
+        },
+        2,
+        copy_bytes,
     ),
-    tiny_row(
-        "wide-stream",
-        "`save` of 200,000 tiny arrays from an iterator",
-        partial(saving_tiny, our_stream),
-        partial(saving_tiny, safetensors_save),
-    ),
-    tiny_row("wide-load", "`load` of 200,000 tiny arrays", our_load, safetensors_read),
 ]

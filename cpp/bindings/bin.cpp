@@ -9,27 +9,12 @@ namespace {
 
 using Numbers = std::vector<std::int64_t>;
 
-// All but the offset, CRC and details.
-core::BinEntry entry_of(py::handle tensor) {
-  core::BinEntry entry;
-  entry.name = to_text(field(tensor, 0));
-  entry.source_name = to_text(field(tensor, 1));
-  entry.dtype = to_dtype(field(tensor, 2));
-  std::int64_t count = 1;
-  for (const std::int64_t dim : to_dims(field(tensor, 3))) {
-    entry.shape.push_back(dim);
-    count *= dim;
-  }
-  entry.nbytes = core::bytes_of(entry.dtype, count);
-  return entry;
-}
-
 Numbers place(core::BinWriter& writer, const py::list& tensors) {
   Numbers offsets;
   offsets.reserve(tensors.size());
   for (const py::handle tensor : tensors) {
-    const core::BinEntry entry = entry_of(tensor);
-    offsets.push_back(writer.place(entry.dtype, entry.nbytes));
+    const DType dtype = to_dtype(field(tensor, 2));
+    offsets.push_back(writer.place(dtype, core::bytes_of(dtype, count_of(field(tensor, 3)))));
   }
   return offsets;
 }
@@ -38,7 +23,15 @@ void add(core::BinWriter& writer, const py::list& tensors, const Numbers& offset
          const Numbers& crcs, const py::function& details_of) {
   std::size_t number = 0;
   for (const py::handle tensor : tensors) {
-    core::BinEntry entry = entry_of(tensor);
+    core::BinEntry entry;
+    entry.name = to_text(field(tensor, 0));
+    entry.source_name = to_text(field(tensor, 1));
+    entry.dtype = to_dtype(field(tensor, 2));
+    const py::handle shape = field(tensor, 3);
+    for (Py_ssize_t axis = 0; axis < PyTuple_Size(shape.ptr()); ++axis) {
+      entry.shape.push_back(to_integer(field(shape, axis)));
+    }
+    entry.nbytes = core::bytes_of(entry.dtype, count_of(shape));
     entry.offset = offsets.at(number);
     entry.crc = static_cast<std::uint32_t>(crcs.at(number));
     const bool is_plain = field(tensor, 7).is_none() && field(tensor, 8).is_none() &&
@@ -66,8 +59,9 @@ py::tuple read_bin(int fd, std::int64_t size) {
     const auto [found, is_new] = shapes.try_emplace({e.name.data() - 8 * rank, 8 * rank}, rank);
     for (std::size_t axis = 0; is_new && axis < rank; ++axis) found->second[axis] = e.shape[axis];
     const auto scales = e.scales == format::kNoScales ? std::nullopt : std::optional(e.scales);
-    entries[i] = py::make_tuple(e.name, dtypes[static_cast<std::size_t>(e.dtype)], found->second,
-                                e.offset, e.nbytes, e.crc, scales);
+    const py::handle dtype = dtypes[static_cast<std::size_t>(e.dtype)];
+    entries[i] =
+        untracked(py::make_tuple(e.name, dtype, found->second, e.offset, e.nbytes, e.crc, scales));
   }
   const py::dict metadata;
   for (std::size_t i = 0; i < header.metadata_count; ++i) {

@@ -28,6 +28,12 @@ std::uint32_t fletcher32(const py::bytes& piece, std::uint32_t previous) {
   return core::fletcher32(start_of(data), data.size(), previous);
 }
 
+std::int64_t lzf_size(const py::bytes& stream) {
+  const std::string_view data = stream;
+  const py::gil_scoped_release no_gil;
+  return core::lzf_size(start_of(data), data.size());
+}
+
 std::vector<std::size_t> likely_block_starts(const py::bytes& piece) {
   const std::string_view data = piece;
   const py::gil_scoped_release no_gil;
@@ -49,6 +55,7 @@ void define(py::module_& parent) {
   py::module_ module = parent.def_submodule("codecs");
   module.def("unshuffle", unshuffle);
   module.def("fletcher32", fletcher32);
+  module.def("lzf_size", lzf_size);
   module.def("likely_block_starts", likely_block_starts);
   module.def("spell_bytes", spell_bytes);
   module.def("spelled_size", core::spelled_size);

@@ -1,6 +1,9 @@
+#include "../core/engine.hpp"
+
 #include <binweights/crc32c.hpp>
 
-#include "../core/memory_sink.hpp"
+#include "../core/os.hpp"
+#include "../core/read.hpp"
 #include "../core/write.hpp"
 #include "translate.hpp"
 
@@ -41,19 +44,13 @@ py::tuple write(const py::list& descriptions, const py::list& rows, int fd, cons
   return py::make_tuple(written.crcs, written.flushed, quantized);
 }
 
-Counts read(const py::list& descriptions, const py::list& arrays, const py::tuple& options) {
-  const std::vector<core::Tensor> tensors = to_tensors(descriptions);
+std::int64_t read(py::handle description, py::handle array, const py::tuple& options) {
+  const core::Tensor tensor = to_tensor(description);
   const core::Settings settings = to_settings(options);
-  std::vector<core::Memory> held;
-  std::vector<std::byte*> places;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const core::Memory& array = held.emplace_back(to_memory(arrays[i], true));
-    if (array.end != core::bytes_of(tensors[i])) throw py::value_error("wrong array size");
-    places.push_back(const_cast<std::byte*>(array.data));
-  }
+  const core::Memory memory = to_memory(array, true);
+  if (memory.end != core::bytes_of(tensor)) throw py::value_error("wrong array size");
   const py::gil_scoped_release no_gil;
-  core::MemorySink sink(std::move(places));
-  return core::stream(tensors, sink, settings);
+  return core::read(tensor, const_cast<std::byte*>(memory.data), settings);
 }
 
 void verify(const py::list& descriptions, const py::tuple& options) {
@@ -73,6 +70,7 @@ void define(py::module_& module) {
   module.def("read", read);
   module.def("verify", verify);
   module.def("crc32c", checksum, py::arg("data"), py::arg("previous") = 0);
+  module.def("cpu_count", core::os::cpu_count);
   module.def("instruction_sets", [] {
     py::list names;
     for (const core::Kernels* kernels : core::available_kernels()) names.append(kernels->name);

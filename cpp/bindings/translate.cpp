@@ -1,5 +1,9 @@
 #include "translate.hpp"
 
+#include <pybind11/numpy.h>
+
+#include <algorithm>
+#include <array>
 #include <string_view>
 
 namespace binweights::bindings {
@@ -16,20 +20,50 @@ core::Factors to_factors(py::handle object, std::int64_t pitch) {
           {axes, field(object, 2).cast<std::int64_t>(), pitch}};
 }
 
+void follow_strides(core::Memory& memory, Py_ssize_t item_size, Py_ssize_t rank,
+                    const Py_ssize_t* shape, const Py_ssize_t* strides) {
+  if (memory.end == 0) return;
+  memory.end = item_size;
+  for (Py_ssize_t axis = 0; axis < rank; ++axis) {
+    const std::int64_t reach = strides[axis] * (shape[axis] - 1);
+    (reach < 0 ? memory.begin : memory.end) += reach;
+  }
+}
+
+// Bytes and arrays keep their memory for as long as the description holds them. Asking for their
+// buffer would take longer than writing a small one does.
+core::Memory lent_memory(py::handle storage) {
+  if (PyBytes_CheckExact(storage.ptr())) {
+    return {reinterpret_cast<const std::byte*>(PyBytes_AS_STRING(storage.ptr())),
+            0,
+            PyBytes_GET_SIZE(storage.ptr()),
+            {}};
+  }
+  // Going by the name spares importing NumPy where there are no arrays.
+  if (std::string_view(Py_TYPE(storage.ptr())->tp_name) != "numpy.ndarray" ||
+      !py::isinstance<py::array>(storage)) {
+    return to_memory(storage);
+  }
+  const auto array = py::reinterpret_borrow<py::array>(storage);
+  core::Memory memory = {static_cast<const std::byte*>(array.data()), 0, array.nbytes(), {}};
+  follow_strides(memory, array.itemsize(), array.ndim(), array.shape(), array.strides());
+  return memory;
+}
+
 core::View to_view(py::handle object) {
   core::View view;
   const py::handle storage = field(object, 0);
   if (PyTuple_Check(storage.ptr())) {
     view.fd = field(storage, 0).cast<int>();
   } else if (PyObject_CheckBuffer(storage.ptr()) != 0) {
-    view.memory = to_memory(storage);
+    view.memory = lent_memory(storage);
   } else {
     view.decode = [storage] {
       const py::gil_scoped_acquire gil;
       return to_memory(storage());
     };
   }
-  view.offset = field(object, 1).cast<std::int64_t>();
+  view.offset = to_integer(field(object, 1));
   view.dtype = to_dtype(field(object, 2));
   view.start = to_dims(field(object, 3));
   view.shape = to_dims(field(object, 4));
@@ -42,30 +76,22 @@ core::View to_view(py::handle object) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(factors.ptr()); ++i) {
     view.factors.push_back(to_factors(field(factors, i), core::pitch(view)));
   }
-  view.blocks_at = field(object, 9).cast<std::int64_t>();
+  view.blocks_at = to_integer(field(object, 9));
   if (const py::handle codes = field(object, 10); !codes.is_none()) view.codes = to_memory(codes);
   return view;
-}
-
-core::Tensor to_tensor(py::handle object) {
-  core::Tensor tensor;
-  tensor.dtype = to_dtype(field(object, 2));
-  const py::handle views = field(object, 4);
-  const py::handle grid = field(object, 5);
-  const py::handle source_dtype = field(object, 6);
-  tensor.grid = to_dims(grid.is_none() ? field(object, 3) : grid);
-  tensor.source_dtype = source_dtype.is_none() ? tensor.dtype : to_dtype(source_dtype);
-  const auto count = static_cast<Py_ssize_t>(py::len(views));
-  tensor.views.reserve(static_cast<std::size_t>(count));
-  for (Py_ssize_t i = 0; i < count; ++i) tensor.views.push_back(to_view(field(views, i)));
-  return tensor;
 }
 
 }  // namespace
 
 core::Checksum to_checksum(py::handle tuple, Py_ssize_t first) {
-  return {field(tuple, first).cast<std::int64_t>(), field(tuple, first + 1).cast<std::int64_t>(),
+  return {to_integer(field(tuple, first)), to_integer(field(tuple, first + 1)),
           field(tuple, first + 2).cast<std::uint32_t>()};
+}
+
+std::int64_t count_of(py::handle shape) {
+  std::int64_t count = 1;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(shape.ptr()); ++i) count *= to_integer(field(shape, i));
+  return count;
 }
 
 std::string_view to_text(py::handle text) {
@@ -76,18 +102,21 @@ std::string_view to_text(py::handle text) {
 }
 
 DType to_dtype(py::handle name) {
+  static constexpr auto kNames = [] {
+    std::array<std::string_view, kDTypeCount> names;
+    for (std::size_t i = 0; i < kDTypeCount; ++i) names[i] = name_of(static_cast<DType>(i));
+    return names;
+  }();
   const std::string_view text = to_text(name);
-  for (std::uint8_t code = 0; code < kDTypeCount; ++code) {
-    const auto dtype = static_cast<DType>(code);
-    if (text == name_of(dtype)) return dtype;
-  }
+  const auto* found = std::find(kNames.begin(), kNames.end(), text);
+  if (found != kNames.end()) return static_cast<DType>(found - kNames.begin());
   throw py::value_error("unknown dtype " + std::string(text));
 }
 
 core::Dims to_dims(py::handle tuple) {
   core::Dims dims(py::len(tuple));
   for (std::size_t i = 0; i < dims.size(); ++i) {
-    dims[i] = field(tuple, static_cast<Py_ssize_t>(i)).cast<std::int64_t>();
+    dims[i] = to_integer(field(tuple, static_cast<Py_ssize_t>(i)));
   }
   return dims;
 }
@@ -104,14 +133,24 @@ core::Memory to_memory(py::handle object, bool writable) {
     delete held;
   });
   core::Memory memory = {static_cast<const std::byte*>(buffer->buf), 0, buffer->len, buffer};
-  if (buffer->len > 0 && buffer->strides != nullptr) {
-    memory.end = buffer->itemsize;
-    for (int axis = 0; axis < buffer->ndim; ++axis) {
-      const std::int64_t reach = buffer->strides[axis] * (buffer->shape[axis] - 1);
-      (reach < 0 ? memory.begin : memory.end) += reach;
-    }
+  if (buffer->strides != nullptr) {
+    follow_strides(memory, buffer->itemsize, buffer->ndim, buffer->shape, buffer->strides);
   }
   return memory;
+}
+
+core::Tensor to_tensor(py::handle object) {
+  core::Tensor tensor;
+  tensor.dtype = to_dtype(field(object, 2));
+  const py::handle views = field(object, 4);
+  const py::handle grid = field(object, 5);
+  const py::handle source_dtype = field(object, 6);
+  tensor.grid = to_dims(grid.is_none() ? field(object, 3) : grid);
+  tensor.source_dtype = source_dtype.is_none() ? tensor.dtype : to_dtype(source_dtype);
+  const auto count = static_cast<Py_ssize_t>(py::len(views));
+  tensor.views.reserve(static_cast<std::size_t>(count));
+  for (Py_ssize_t i = 0; i < count; ++i) tensor.views.push_back(to_view(field(views, i)));
+  return tensor;
 }
 
 std::vector<core::Tensor> to_tensors(const py::list& tensors) {

@@ -29,6 +29,21 @@ inline py::handle field(py::handle tuple, Py_ssize_t position) {
   return item;
 }
 
+// Spares the cycle collector a new tuple that cannot be part of a cycle.
+inline py::object untracked(py::object tuple) {
+  PyObject_GC_UnTrack(tuple.ptr());
+  return tuple;
+}
+
+inline std::int64_t to_integer(py::handle number) {
+  const std::int64_t value = PyLong_AsLongLong(number.ptr());
+  if (value == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  return value;
+}
+
+// The elements of a shape.
+std::int64_t count_of(py::handle shape);
+
 // From the offset, size and CRC that stand in a tuple from position `first` on.
 core::Checksum to_checksum(py::handle tuple, Py_ssize_t first);
 
@@ -41,6 +56,8 @@ core::Dims to_dims(py::handle tuple);
 // Holds any object's buffer, with any strides. The result may be dropped without the GIL.
 core::Memory to_memory(py::handle object, bool writable = false);
 
+// The results borrow from the descriptions.
+core::Tensor to_tensor(py::handle object);
 std::vector<core::Tensor> to_tensors(const py::list& tensors);
 
 // `settings` is a binweights.engine.Settings, and must outlive the result.

@@ -38,14 +38,14 @@ Py_ssize_t position_of(py::handle name, py::handle fields) {
 PyObject* replace_fields(PyObject* self, PyObject* const* values, Py_ssize_t positional,
                          PyObject* names) {
   static const py::handle key = PyUnicode_InternFromString("_fields");
-  if (positional != 0 || names == nullptr) {
+  if (positional != 0) {
     PyErr_SetString(PyExc_TypeError, "give the fields by name");
     return nullptr;
   }
   try {
     const py::object fields = py::getattr(self, key);
     py::object copy = copy_of(self);
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(names); ++i) {
+    for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
       set_field(copy, position_of(field(names, i), fields), values[i]);
     }
     return copy.release().ptr();
@@ -77,12 +77,12 @@ void set_form(std::string& form, const py::array& array) {
 }
 
 py::object renamed(py::handle tensor, py::handle name, py::handle storage) {
-  const py::object view = copy_of(field(field(tensor, 4), 0));
+  const py::object view = untracked(copy_of(field(field(tensor, 4), 0)));
   set_field(view, 0, storage);
-  py::object copy = copy_of(tensor);
+  py::object copy = untracked(copy_of(tensor));
   set_field(copy, 0, name);
   set_field(copy, 1, name);
-  set_field(copy, 4, py::make_tuple(view));
+  set_field(copy, 4, untracked(py::make_tuple(view)));
   return copy;
 }
 
@@ -126,9 +126,9 @@ py::list summaries(const py::list& tensors, const py::type& type) {
   const py::object blank = type(py::none(), py::none(), py::none(), py::none(), 0);
   py::list rows;
   for (const py::handle tensor : tensors) {
-    const py::object row = copy_of(blank);
+    const py::object row = untracked(copy_of(blank));
     for (Py_ssize_t i = 0; i < 4; ++i) set_field(row, i, field(tensor, i));
-    const std::int64_t count = core::product(to_dims(field(tensor, 3)));
+    const std::int64_t count = count_of(field(tensor, 3));
     set_field(row, 4, py::int_(core::bytes_of(to_dtype(field(tensor, 2)), count)));
     set_field(row, 5, field(tensor, 7));
     set_field(row, 6, field(tensor, 10));

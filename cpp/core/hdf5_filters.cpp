@@ -57,4 +57,23 @@ std::uint32_t fletcher32(const std::uint8_t* data, std::size_t size, std::uint32
   return high << 16 | low;
 }
 
+std::int64_t lzf_size(const std::uint8_t* data, std::size_t size) {
+  std::int64_t content = 0;
+  std::size_t at = 0;
+  while (at + 1 < size) {  // Each step takes at least two bytes.
+    const std::uint8_t control = data[at];
+    if (control < 0x20) {  // Bytes as they are.
+      content += control + 1;
+      at += control + 2U;
+    } else if (control < 0xE0) {  // A copy of earlier ones.
+      content += (control >> 5) + 2;
+      at += 2;
+    } else {  // A long copy.
+      content += data[at + 1] + 9;
+      at += 3;
+    }
+  }
+  return at == size ? content : -1;
+}
+
 }  // namespace binweights::core

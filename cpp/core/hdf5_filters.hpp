@@ -1,4 +1,4 @@
-// Undoes HDF5's shuffle filter and computes its checksum. Python inflates.
+// The loops of HDF5's filters. Python inflates.
 #pragma once
 
 #include <cstddef>
@@ -13,5 +13,8 @@ void unshuffle(const std::uint8_t* planes, std::uint8_t* values, std::size_t cou
 // Continues HDF5's Fletcher-32 from `previous`. Only the last piece may have an odd size.
 // Both halves are reduced modulo 65535, where HDF5 may store 65535 for 0.
 std::uint32_t fletcher32(const std::uint8_t* data, std::size_t size, std::uint32_t previous);
+
+// The size of an LZF stream's content, or -1 if the stream is cut off.
+std::int64_t lzf_size(const std::uint8_t* data, std::size_t size);
 
 }  // namespace binweights::core

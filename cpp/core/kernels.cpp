@@ -35,7 +35,8 @@ std::vector<const Kernels*> available_kernels() {
 }
 
 const Kernels& kernels_named(std::string_view name) {
-  for (const Kernels* build : available_kernels()) {
+  static const std::vector<const Kernels*> builds = available_kernels();
+  for (const Kernels* build : builds) {
     if (name.empty() || name == build->name) return *build;
   }
   throw std::invalid_argument("this CPU has no instruction set '" + std::string(name) + "'");

@@ -131,16 +131,17 @@ void set_values(Scales& scales, const std::vector<std::int32_t>& peaks, const En
 std::vector<Scales> find_scales(const std::vector<Tensor>& tensors,
                                 const std::vector<Encoding>& encodings, const Settings& settings) {
   std::vector<Scales> all(encodings.size());
+  const auto is_scaled = [](const Encoding& encoding) { return !is_block(encoding.dtype); };
+  if (std::none_of(encodings.begin(), encodings.end(), is_scaled)) return all;
   std::vector<Tensor> read(tensors.size());  // The others stay empty, so errors keep their numbers.
   for (Tensor& tensor : read) tensor.grid = {0};
   PeakFinder finder = {kernels_of(settings).quantizing,
                        std::vector<Layout>(tensors.size()),
                        std::vector<std::vector<std::int32_t>>(tensors.size()),
                        {}};
-  bool needed = false;
   for (std::size_t i = 0; i < encodings.size(); ++i) {
     const Encoding& encoding = encodings[i];
-    if (is_block(encoding.dtype)) continue;
+    if (!is_scaled(encoding)) continue;
     Axes axes;
     for (const std::int64_t length : encoding.shape) axes.push_back({length, 0, 0});
     std::int64_t count = 1;
@@ -155,9 +156,7 @@ std::vector<Scales> find_scales(const std::vector<Tensor>& tensors,
     if (tensor.grid == encoding.shape) follow_storage(tensor, axes);
     finder.layouts[encoding.tensor] = layout_of(axes, count);
     finder.results[encoding.tensor].resize(all[i].count);
-    needed = true;
   }
-  if (!needed) return all;
   ReducingSink sink(finder);
   bool castable = true;
   try {

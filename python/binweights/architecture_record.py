@@ -55,6 +55,8 @@ def _layer(layer: Layer, connected: bool) -> Layer:
     expected = KINDS[layer.kind].settings
     if connected and layer.settings.keys() != set(expected):
         raise ValueError
+    if not all(isinstance(name, str) for name in layer.weights.values()):
+        raise TypeError
     settings = {
         key: Activation(*value) if key.endswith("activation") else value
         for key, value in layer.settings.items()

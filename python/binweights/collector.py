@@ -1,10 +1,11 @@
 """Keeps Python's cycle collector from walking a large model's descriptions again and again."""
 
 import gc
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-_ALLOCATIONS = 100_000  # Between collections. The default is 700 or 2,000.
+_ALLOCATIONS = 2_000_000  # Between collections. The default is 700 or 2,000.
 
 
 @contextmanager
@@ -19,3 +20,9 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*old)
+
+
+def for_sources(*sources: object) -> AbstractContextManager[None]:
+    """`rare_collections`, unless one of the sources could run a user's generator."""
+    are_whole = all(isinstance(s, str | os.PathLike | dict | list | tuple | None) for s in sources)
+    return rare_collections() if are_whole else nullcontext()

@@ -7,7 +7,7 @@ from math import inf, nan
 from numbers import Real
 from typing import Any, NamedTuple
 
-from . import _core, grids
+from . import _core, collector, grids
 from .engine import Engine, Settings
 from .errors import OptionError
 from .files import StrPath
@@ -130,7 +130,17 @@ def diff(
     """
     rtol, atol = _tolerance("rtol", rtol), _tolerance("atol", atol)
     options = SourceOptions(verbatim=verbatim, keep_training_state=keep_training_state)
-    with open_source(a, options) as first, open_source(b, options) as second:
+    with collector.for_sources(a, b):
+        return _diff(a, b, options, rtol, atol, Settings(progress=progress))
+
+
+def _diff(
+    a: Any, b: Any, options: SourceOptions, rtol: float, atol: float, settings: Settings
+) -> Comparison:
+    with (
+        open_source(a, options, values_only=True) as first,
+        open_source(b, options, values_only=True) as second,
+    ):
         left, right = by_name(first), by_name(second)
         pairs, mismatches = [], []
         for name, x in left.items():
@@ -140,7 +150,7 @@ def diff(
                 pairs.append((x, y))
             else:
                 mismatches.append(Mismatch(name, (_kind(x), _kind(y)), (x.shape, y.shape)))
-        engine = Engine(f"{first.path} or {second.path}", Settings(progress=progress))
+        engine = Engine(f"{first.path} or {second.path}", settings)
         found = compare(engine, pairs, rtol, atol)
         first.inputs.check_unchanged()
         second.inputs.check_unchanged()
@@ -176,8 +186,7 @@ def compare(
 ) -> list[Difference]:
     """The difference within each pair of tensors of one shape, by their real values."""
     numbers = [tensor for pair in pairs for tensor in _side_by_side(*pair)]
-    with engine.explaining(numbers):
-        rows = _core.compare(numbers, rtol, atol, engine.settings)
+    rows = engine.reduce(numbers, lambda part, how: _core.compare(numbers[part], rtol, atol, how))
     found = []
     for (x, y), walked, row in zip(pairs, numbers[::2], rows, strict=True):
         beyond, invalid, counted, largest, relative, total = row

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from typing import Any, Unpack, cast
 
+from . import collector
 from . import options as check
 from ._core import summaries
 from .atomic import Outputs
-from .collector import rare_collections
 from .engine import Engine, Settings
 from .errors import OptionError
 from .files import StrPath
@@ -43,8 +42,12 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
     `progress` is called about 20 times a second with the bytes done and the bytes in all.
     Raises BinweightsError, and then leaves `dst` as it was.
     """
+    with collector.for_sources(src):  # The descriptions are gone before this ends.
+        return _convert(src, check.path(dst), options)
+
+
+def _convert(src: Any, dst: str, options: Options) -> Report:
     started = time.perf_counter()
-    dst = check.path(dst)
     options = cast(Options, merged(options, Options.__annotations__))
     check.switches(options, ("dry_run", "fold_batch_norm", "self_test"))
     threads = options.get("threads")
@@ -57,11 +60,7 @@ def convert(src: StrPath | Any, dst: StrPath, **options: Unpack[Options]) -> Rep
         written.extend(summaries(tensors, Written))
         return tensors
 
-    with (
-        open_source(src, options) as source,
-        rare_collections() if source.stream is None else nullcontext(),
-        Outputs(source.inputs) as outputs,
-    ):
+    with open_source(src, options) as source, Outputs(source.inputs) as outputs:
         for path in filter(is_path, (options.get("recipe"), options.get("map"))):
             source.inputs.open(path)  # Only so that it counts as an input.
         _check_layout_mark(source, options)

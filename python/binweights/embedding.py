@@ -16,7 +16,7 @@ from .engine import Engine
 from .errors import OptionError
 from .files import File, StrPath
 from .sources import Source
-from .sources.bin import Index, describe
+from .sources.bin import Index, describe, sound_index
 from .tensor import Tensor, View
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
@@ -56,7 +56,8 @@ def embed(
     _check_form(dst, section, array)
     with Source(src) as source, Outputs(source.inputs) as outputs:
         file = source.inputs.open(src)
-        index = describe(source, file)
+        index = sound_index(file)
+        describe(source, file, index)
         Engine(src).verify([*source.tensors, *source.attachments])
         model = Embedded(name, file.size, max(index.alignment, _LEAST_ALIGNMENT), [dst])
         code = outputs.create(dst)

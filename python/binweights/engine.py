@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
 from math import inf, isfinite, log10
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from . import _core
 from .dtypes import BLOCKS, FLOATS, to_numpy
@@ -17,7 +17,9 @@ from .files import File, changed, unreadable
 from .spool import Spool
 from .tensor import Array, Tensor, stored
 
-_BATCH = 4096  # Tensors at a time, as the core's description of one takes about a kilobyte.
+T = TypeVar("T")
+# Tensors at a time, as the core's description of one takes about a kilobyte. Even, for pairs.
+_BATCH = 4096
 
 
 class Settings(NamedTuple):
@@ -71,7 +73,8 @@ class Engine:
         tensor = tensor.unquantized()
         array = np.empty(tensor.shape, to_numpy(tensor.dtype))
         try:
-            self._count([tensor], _core.read([tensor], [array], self.settings))
+            if flushed := _core.read(tensor, array, self.settings):
+                self.flushed[tensor.name] = flushed
         except Exception:
             with self.explaining([tensor]):  # Entering it takes as long as reading a small tensor.
                 raise
@@ -86,6 +89,15 @@ class Engine:
         for part, settings in self._batches(tensors):
             with self.explaining(tensors[part]):
                 _core.verify(tensors[part], settings)
+
+    def reduce(
+        self, tensors: list[Tensor], call: Callable[[slice, Settings], list[T]]
+    ) -> Iterator[T]:
+        """The rows that one of the core's reductions gives, for a part at a time."""
+        for part, settings in self._batches(tensors):
+            with self.explaining(tensors[part]):
+                rows = call(part, settings)
+            yield from rows
 
     @contextmanager
     def explaining(self, tensors: list[Tensor], *outputs: Writable | None) -> Iterator[None]:
@@ -161,17 +173,14 @@ class Engine:
         lasting = output is not None and not isinstance(output, Spool)
         with self.explaining(tensors, output):
             crcs, flushed, results = _core.write(moved, encodings, fd, offsets, lasting, settings)
-        self._count(tensors, flushed)
+        if any(flushed):
+            self.flushed.update((t.name, n) for t, n in zip(tensors, flushed, strict=True) if n)
         for (number, *_), (scales, largest, signal, noise) in zip(encodings, results, strict=True):
             tensor = tensors[number]
             self.losses[tensor.name] = Loss(largest, _decibels(largest, signal, noise))
             if (shape := tensor.scales_shape) is not None:
                 self.scales[tensor.name] = stored(tensor.name, "float32", shape, scales)
         return crcs
-
-    def _count(self, tensors: list[Tensor], flushed: list[int]) -> None:
-        if any(flushed):
-            self.flushed.update((t.name, n) for t, n in zip(tensors, flushed, strict=True) if n)
 
     def _path_of(self, fd: int, tensors: list[Tensor]) -> str:
         files = (v.storage for t in tensors for v in t.views if isinstance(v.storage, File))

@@ -7,7 +7,7 @@ them as one. What neither reaches is written out row-major first, when its value
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise, product
 from math import prod
 from operator import mul
@@ -35,16 +35,19 @@ def picked(items: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
     return tuple([items[axis] for axis in order])
 
 
+@lru_cache(maxsize=1024)
+def reordered(order: Shape, *shapes: Shape) -> tuple[Shape, ...]:
+    """Each shape with its axes in this order. Many tensors share the results."""
+    return tuple(picked(shape, order) for shape in shapes)
+
+
 def permuted(views: Sequence[View], order: Sequence[int]) -> tuple[View, ...]:
     """The views, for their grid with its axes in this order."""
-    return tuple(
-        view._replace(
-            start=picked(view.start, order),
-            shape=picked(view.shape, order),
-            strides=picked(view.strides, order),
-        )
-        for view in views
-    )
+    moved = []
+    for view in views:
+        start, shape, strides = reordered(tuple(order), view.start, view.shape, view.strides)
+        moved.append(view._replace(start=start, shape=shape, strides=strides))
+    return tuple(moved)
 
 
 def nested_engine(tensor: Tensor) -> Engine:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from math import frexp
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from .engine import Engine
 from .errors import SourceError
 from .files import File, Inputs
+from .strict_json import parse_json
 from .tensor import Tensor
 
 MAX_SIZE = 1 << 30
@@ -33,29 +33,34 @@ def quantization_of(tensor: Tensor, scales: Tensor | None, engine: Engine) -> di
     return {"scheme": how.scheme, "fraction_bits": 1 - frexp(engine.read(scales).item())[1]}
 
 
-def read_manifest(inputs: Inputs, payload: File, content_id: int) -> dict[str, Any]:
-    """The manifest of the .bin with this id. Its `tensors` and `attachments` are lists of dicts.
-
-    Raises SourceError if there is none, or if it is damaged or belongs to another file.
-    """
+def manifest_text(inputs: Inputs, payload: File) -> tuple[str, bytes]:
+    """The path and content of a .bin's manifest. Raises SourceError if there is none."""
     file = inputs.open_beside(payload, manifest_path(payload.path))
     if file.size > MAX_SIZE:
-        raise _useless(file, f"it has {file.size:,} bytes; the limit is {MAX_SIZE:,}")
+        raise _useless(file.path, f"it has {file.size:,} bytes; the limit is {MAX_SIZE:,}")
+    return file.path, file.read(0, file.size)
+
+
+def parse_manifest(path: str, text: bytes, content_id: int) -> dict[str, Any]:
+    """The manifest of the .bin with this id. Its `tensors` and `attachments` are lists of dicts.
+
+    Raises SourceError if it is damaged or belongs to another file.
+    """
     try:
-        manifest = json.loads(file.read(0, file.size))
+        manifest = parse_json(text)
     except (ValueError, RecursionError) as error:
-        raise _useless(file, f"it is not JSON ({error})") from None
+        raise _useless(path, f"it is not JSON ({error})") from None
     if not isinstance(manifest, dict) or manifest.get("format") != "binweights":
-        raise _useless(file, "it is not a binweights manifest")
+        raise _useless(path, "it is not a binweights manifest")
     if manifest.get("id") != f"{content_id:016x}":
         found = str(manifest.get("id"))[:40]
-        raise _useless(file, f"it belongs to another .bin (id {found}, not {content_id:016x})")
+        raise _useless(path, f"it belongs to another .bin (id {found}, not {content_id:016x})")
     for key in ("tensors", "attachments"):
         entries = manifest.get(key)
         if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
-            raise _useless(file, f"its {key!r} are not a list of objects")
+            raise _useless(path, f"its {key!r} are not a list of objects")
     return manifest
 
 
-def _useless(file: File, cause: str) -> SourceError:
-    return SourceError(f"{file.path}: {cause}. Copy both files again, or convert again.")
+def _useless(path: str, cause: str) -> SourceError:
+    return SourceError(f"{path}: {cause}. Copy both files again, or convert again.")

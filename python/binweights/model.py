@@ -67,7 +67,7 @@ class Model:
     def labels(self) -> list[str]:
         """The classes' names, or an empty list."""
         text = self.metadata.get("labels")
-        return text.removesuffix("\n").split("\n") if text else []
+        return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
     @cached_property
     def outputs(self) -> list[str]:

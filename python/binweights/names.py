@@ -1,13 +1,13 @@
 """Tensor names: globs over them, their natural order, and what a name may contain."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from fnmatch import translate
 
 from ._core import MAX_NAME_SIZE
+from ._core import natural_key as natural_key
 from .errors import suggestion
 
-_DIGITS = re.compile(r"([0-9]+)")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -25,16 +25,13 @@ class Glob:
         self.used |= found
         return found
 
-    def unused(self, names: Iterable[str]) -> str:
-        hint = suggestion(self.pattern, names) or " `binweights inspect` lists the names."
+    def unused(self, names: Collection[str]) -> str:
+        folder = f"{self.pattern.rstrip('/')}/"
+        if any(name.startswith(folder) for name in names):
+            hint = f" Did you mean {folder + '*'!r}?"
+        else:
+            hint = suggestion(self.pattern, names) or " `binweights inspect` lists the names."
         return f"{self.option} {self.pattern!r} matches no tensor.{hint}"
-
-
-def natural_key(name: str) -> str:
-    """Sorts 'layer2' before 'layer10', and a folder's contents together."""
-    parts = _DIGITS.split(name.replace("/", "\1"))
-    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
-    return "".join(parts)
 
 
 def text_problem(text: str) -> str | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 
 from .dtypes import CASTABLE, ITEM_SIZE, to_numpy
 from .grids import permuted, picked
-from .tensor import Tensor
+from .tensor import Shape, Tensor
 
 _WIDE = {"int32": "float64", "uint32": "float64"} | {t: t for t in ("float64", "int64", "uint64")}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
@@ -44,13 +44,18 @@ def in_storage_order(tensor: Tensor, like: Tensor | None = None) -> Tensor:
     A pass that does not care where values go is then spared a transpose.
     """
     grid = tensor.shape if tensor.grid is None else tensor.grid
-    order = unchanged = tuple(range(len(grid)))
-    if len(grid) > 1 and (views := (like or tensor).views):
-        strides = views[0].strides
-        order = tuple(sorted(unchanged, key=lambda axis: -abs(strides[axis])))
-    if order == unchanged:
+    views = (like or tensor).views
+    if not views or (order := _storage_order(views[0].strides)) is None:
         return tensor
     return tensor._replace(views=permuted(tensor.views, order), grid=picked(grid, order))
+
+
+@lru_cache(maxsize=1024)
+def _storage_order(strides: Shape) -> Shape | None:
+    """None if it is the order that they have."""
+    axes = range(len(strides))
+    order = tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))
+    return None if order == tuple(axes) else order
 
 
 @cache

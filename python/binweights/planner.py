@@ -5,6 +5,7 @@ The order is: select, give roles, lay out, transpose and reshape, cast or quanti
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from .errors import OptionError, listed
 from .names import are_plainly_sound, name_problem
 from .recipe import LAYOUT_NAMES, NONE, Recipe, Rule
 from .renaming import Placed, Renamer, fill_stars
-from .roles import ROLES, axes_of
+from .roles import ROLES, axes_of, plain_role
 from .sources import Source
 from .tensor import Shape, Skipped, Tensor
 from .wording import some
@@ -40,6 +41,7 @@ class Planner:
         self._offered: list[str] = []
         self._names: dict[str, str] = {}  # From each final name to the source's.
         self._split: set[str] = set()  # Final names that stand for no one whole source tensor.
+        self._common_steps: deque[tuple[steps.Step, ...]] = deque(maxlen=8)
         self._quantized = False
         self._widened: list[str] = []
         self._plain = not (
@@ -73,8 +75,9 @@ class Planner:
         wanted = self._select(tensors)
         if self._plain and not any(map(_QUANTIZATION, wanted)):
             dtype = self._recipe.dtype
-            planned = [_cast(tensor, dtype) for tensor in wanted] if dtype else wanted
-            self._claim_all(names if len(wanted) == len(names) else list(map(_NAME, wanted)))
+            planned = [self._sharing(_cast(t, dtype)) for t in wanted] if dtype else wanted
+            names = names if len(wanted) == len(names) else list(map(_NAME, wanted))
+            self._claim_all(names, names)
         else:
             planned = self._transform(tensors, wanted)
         if last:
@@ -120,15 +123,18 @@ class Planner:
             for rule in found
             if "quantize" in rule.actions and quantization.is_quantizable(item.tensor)
         }
+        self._claim_all(names, [item.origins[0] for item in placed])
         planned = []
         for item, found, name in zip(placed, rules, names, strict=True):
-            self._claim(name, item.origins[0])
             tensor = self._reshape(item, found)
             if name != tensor.name:
                 tensor = tensor._replace(name=name)
             # A glob that matches kernels spares the biases beside them. Any other means its word.
-            chosen = any("quantize" in r.actions and r.glob not in kernels for r in found)
-            planned.append(self._encode(tensor, encoded.get(item.origins[0]), found, chosen))
+            chosen = bool(found) and any(
+                "quantize" in rule.actions and rule.glob not in kernels for rule in found
+            )
+            tensor = self._encode(tensor, encoded.get(item.origins[0]), found, chosen)
+            planned.append(self._sharing(tensor))
         self._record(settings, placed, names)
         return planned
 
@@ -292,13 +298,21 @@ class Planner:
             layer = layers.get(setting.layer, setting.layer.replace("/", "."))
             self._source.metadata[f"{layer}.{setting.key}"] = setting.value
 
-    def _claim_all(self, names: list[str]) -> None:
-        """For tensors that keep their names. Only trouble makes it look at them one by one."""
-        own = dict(zip(names, names, strict=True))
+    def _sharing(self, tensor: Tensor) -> Tensor:
+        """With one record for all the tensors that took the same steps, if those are common."""
+        for known in self._common_steps:
+            if known == tensor.steps:
+                return tensor._replace(steps=known)
+        self._common_steps.append(tensor.steps)
+        return tensor
+
+    def _claim_all(self, names: list[str], origins: list[str]) -> None:
+        """Only trouble makes it look at the names one by one."""
+        own = dict(zip(names, origins, strict=True))
         is_new = len(own) == len(names) and own.keys().isdisjoint(self._names.keys())
         if not (is_new and are_plainly_sound(names)):
-            for name in names:
-                self._claim(name, name)
+            for name, origin in zip(names, origins, strict=True):
+                self._claim(name, origin)
         elif self._names:
             self._names |= own
         else:
@@ -334,7 +348,8 @@ class Planner:
             reasons = "; ".join(dict.fromkeys(self.unquantized.values())) or "no floats to take"
             self._problems.append(
                 f"--quantize {recipe.quantize} applies to no tensor ({reasons}). "
-                "Choose another scheme, give --role, or name tensors and an axis in a recipe."
+                "Choose another scheme, give roles as in --role 'conv*/weights=conv_kernel', or "
+                "name tensors and an axis in a recipe, as docs/quantisation.md shows."
             )
         if self._widened:
             source.notes.append(
@@ -353,7 +368,7 @@ def _ruled_name(item: Placed, rules: list[Rule]) -> tuple[str, bool] | None:
 
 
 def _family(role: str | None) -> str | None:
-    return role and (ROLES[role].plain or role)
+    return role and plain_role(role)
 
 
 def _cast(tensor: Tensor, dtype: str) -> Tensor:

@@ -67,6 +67,8 @@ class Rules(list[Rule]):
         return Rules(rule for rule in self if action in rule.actions)
 
     def matching(self, *names: str) -> list[Rule]:
+        if len(names) == 1 and names[0] not in self._exact:  # By far the commonest case.
+            return [self[number] for number in self._wild if self[number].glob.matches(names[0])]
         exact = {number for name in names for number in self._exact.get(name, ())}
         candidates = map(self.__getitem__, sorted([*self._wild, *exact]) if exact else self._wild)
         return [rule for rule in candidates if any(map(rule.glob.matches, names))]
@@ -178,10 +180,10 @@ def _parsed(path: str, language: str, parse: Callable[[bytes], Any]) -> Any:
 def _name_map(value: Any) -> dict[str, str]:
     subject = "--map"
     if is_path(value):
-        import json
+        from .strict_json import parse_json
 
         subject = os.fspath(value)
-        value = _parsed(subject, "JSON", lambda data: json.loads(data, object_pairs_hook=_unique))
+        value = _parsed(subject, "JSON", parse_json)
     elif value is None:
         return {}
     if not isinstance(value, Mapping):
@@ -190,14 +192,6 @@ def _name_map(value: Any) -> dict[str, str]:
         if not (isinstance(old, str) and isinstance(new, str)):
             raise OptionError(f"{subject}: {old!r} maps to {new!r:.200}. Both must be strings.")
     return dict(value)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for key, value in pairs:
-        if result.setdefault(key, value) != value:
-            raise ValueError(f"the key {key!r} has two values")
-    return result
 
 
 def _globs(option: str, value: object) -> list[Glob]:

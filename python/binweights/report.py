@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .engine import Loss
 from .tensor import Shape, Skipped
 from .text import count, human_size, lines
-from .wording import columns, some
+from .wording import columns, in_words, some
 
 _MOST_LOSSES = 50  # In the summary. The report has all.
 
@@ -49,7 +49,7 @@ class Report(NamedTuple):
     def _outcome(self) -> Iterator[str]:
         amount = f"{count(len(self.tensors), 'tensor')} ({human_size(self.nbytes)})"
         if self.files:
-            yield f"Wrote {amount} to {' and '.join(self.files)} in {self.seconds:.2f} s."
+            yield f"Wrote {amount} to {in_words(self.files)} in {self.seconds:.2f} s."
             return
         rows = [
             (t.name, t.dtype, str(list(t.shape)), t.role or "", _recipe(t.source_name, t.steps))
@@ -94,4 +94,6 @@ def _recipe(source_name: str, steps: Sequence[dict[str, Any]]) -> str:
 def _argument(value: Any) -> str:
     if isinstance(value, dict) and "source_name" in value:
         return _recipe(value["source_name"], value["steps"])
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key}={_argument(item)}' for key, item in value.items())}}}"
     return f"[{', '.join(map(_argument, value))}]" if isinstance(value, list) else str(value)

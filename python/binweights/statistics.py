@@ -35,8 +35,7 @@ class Histogram(NamedTuple):
 def statistics(engine: Engine, tensors: Sequence[Tensor]) -> list[Statistics]:
     """Of the real values if quantised, and of both parts together if complex. Checks the CRCs."""
     numbers = _prepared(tensors)
-    with engine.explaining(numbers):
-        rows = _core.summarize(numbers, engine.settings)
+    rows = engine.reduce(numbers, lambda part, settings: _core.summarize(numbers[part], settings))
     return [
         Statistics(low, high, mean, sqrt(squares / finite), *counts)
         if finite
@@ -55,8 +54,9 @@ def histograms(
         margin = 0.0 if low < high else max(0.5, abs(low) * 2**-20)
         ranges.append((low - margin, high + margin))
     numbers = _prepared(tensors)
-    with engine.explaining(numbers):
-        counts = _core.count_bins(numbers, ranges, bins, engine.settings)
+    counts = engine.reduce(
+        numbers, lambda part, how: _core.count_bins(numbers[part], ranges[part], bins, how)
+    )
     return [Histogram(*span, row) for span, row in zip(ranges, counts, strict=True)]
 
 

@@ -39,7 +39,7 @@ def transpose(tensor: Tensor, order: Sequence[int]) -> Tensor:
         tensor, runs = grids.grouped(tensor)
         grid_order = [axis for run in picked(runs, order) for axis in run]
     return tensor._replace(
-        shape=picked(tensor.shape, order),
+        shape=grids.reordered(tuple(order), tensor.shape)[0],
         views=grids.permuted(tensor.views, grid_order),
         grid=tensor.grid and picked(tensor.grid, grid_order),
         axes=tensor.axes and picked(tensor.axes, order),

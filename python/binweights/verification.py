@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Unpack, cast
 
-from . import _core
+from . import _core, collector
 from . import options as check
 from .engine import Engine, Settings
 from .errors import CastError, OptionError, SourceError
 from .files import File, StrPath
-from .manifest import manifest_path, quantization_of, read_manifest
+from .manifest import manifest_path, manifest_text, parse_manifest, quantization_of
 from .sources import Source, SourceOptions, open_source
 from .sources.bin import Index, describe, read_index
 from .tensor import Tensor, stored
@@ -63,7 +63,7 @@ def verify(
         option = "run" if run else next(iter(given))
         raise OptionError(f"{check.flag(option)} needs the source. Add --against SRC.")
     settings = Settings(progress=progress)
-    with Source(path) as packed:
+    with collector.for_sources(against), Source(path) as packed:
         result = Verification(packed.path, [], [])
         file = packed.inputs.open(path)
         try:
@@ -76,12 +76,12 @@ def verify(
         if not result.ok:
             return result
         try:
-            manifest = read_manifest(packed.inputs, file, index.id)
+            manifest = parse_manifest(*manifest_text(packed.inputs, file), index.id)
         except SourceError as error:
             result.problems.append(str(error))
             return result
         agreed = f"{manifest_path(file.path)} belongs to it and agrees."
-        describe(packed, file)
+        describe(packed, file, index)
         result.record(list(_disagreements(manifest, index, packed)), agreed)
         if against is not None and result.ok:
             with open_source(against, _source_options(manifest) | given) as source:
@@ -136,9 +136,12 @@ def _disagreements(manifest: dict[str, Any], index: Index, packed: Source) -> It
                 "crc32c": crc,
                 "scales": None if scales is None else index.entries[scales][0],
             }
-            yield from compared(f"{name!r} the ", given, facts)
+            if list(map(given.get, facts)) != list(facts.values()):
+                yield from compared(f"{name!r} the ", given, facts)
     engine = Engine(packed.path)
     for given, tensor in zip(manifest["tensors"], packed.tensors, strict=False):
+        if tensor.quantization is None and "quantization" not in given:
+            continue
         fact = quantization_of(tensor, tensor.quantization and tensor.quantization.scales, engine)
         # The one scale of an int8 tensor may be a power of two by chance.
         if not (

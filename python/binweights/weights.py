@@ -80,7 +80,10 @@ class Weights(Mapping[str, Array]):
         return self.source.metadata
 
     def info(self, name: str) -> Tensor:
-        """A tensor's `dtype`, `shape`, `nbytes` and `source_name`, without reading it."""
+        """A tensor's `dtype`, `shape`, `nbytes`, `role` and `source_name`, without reading it."""
+        if self.source.deferred is not None:
+            self.source.complete()
+            self._tensors = by_name(self.source)
         return self._tensors[name]
 
     def quantized(self, name: str) -> Quantized | None:
@@ -95,7 +98,8 @@ class Weights(Mapping[str, Array]):
         if self.source.closed:
             raise BinweightsError(f"{self.source.path}: closed. Read inside the `with` block.")
         array = self._engine.read(tensor)
-        self.source.inputs.check_unchanged()
+        if len(tensor.views) != 1 or tensor.views[0].checksum is None:
+            self.source.inputs.check_unchanged()
         return array
 
     def __contains__(self, name: object) -> bool:
@@ -123,7 +127,7 @@ class Weights(Mapping[str, Array]):
 def open(src: StrPath | Any, **options: Unpack[SourceOptions]) -> Weights:
     """Open any readable weights file as a lazy mapping of names to arrays."""
     check.check_known(options, SourceOptions.__annotations__)
-    return Weights(open_source(src, options))
+    return Weights(open_source(src, options, values_only=True))
 
 
 def by_name(source: Source) -> dict[str, Tensor]:

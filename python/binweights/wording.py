@@ -13,6 +13,11 @@ def some(names: Sequence[str], most: int = 4) -> str:
     words = [repr(name[:200]) for name in names[:most]]
     if len(names) > most:
         words.append(f"{len(names) - most:,} more")
+    return in_words(words)
+
+
+def in_words(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 

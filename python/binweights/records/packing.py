@@ -9,12 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from .. import options as check
+from .._core import cpu_count
 from ..atomic import Outputs
 from ..errors import OutputError, SourceError
 from ..files import StrPath, unreadable
 from ..images import SUFFIXES, NotAnImageError, load_image
 from ..names import natural_key
-from ..sources.expansion import cpu_count
 from .writing import write_to
 
 

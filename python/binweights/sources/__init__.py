@@ -17,13 +17,18 @@ __all__ = ["Source", "SourceOptions", "open_source"]
 _KERAS_READERS = ("hdf5", "keras_archive", "keras_sharded")
 
 
-def open_source(src: Any, options: SourceOptions) -> Source:
-    """Describe a file, a folder, a checkpoint prefix, arrays in memory or open Weights."""
+def open_source(src: Any, options: SourceOptions, *, values_only: bool = False) -> Source:
+    """Describe a file, a folder, a checkpoint prefix, arrays in memory or open Weights.
+
+    With `values_only`, roles and the like may be missing until `Source.complete` is called.
+    """
     from ..weights import Weights
 
     _check_options(options)
     # A subclass may give other values than its source holds.
     source = _borrow(src.source, options) if type(src) is Weights else _read(src, options)
+    if not values_only:
+        source.complete()
     if options.get("keep_training_state"):
         source.options["keep_training_state"] = True
         source.tensors = [t._replace(state=None) if t.state else t for t in source.tensors]

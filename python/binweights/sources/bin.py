@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from mmap import mmap
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from ..dtypes import BLOCKS
 from ..engine import Engine
 from ..errors import SourceError, damaged
 from ..files import File
+from ..manifest import OWN_KEYS, manifest_path, manifest_text, parse_manifest
 from ..tensor import Tensor, stored
 from .source import Source, SourceOptions
 
@@ -26,32 +29,42 @@ class Index(NamedTuple):
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
     """Describe the tensors, with the roles and axes that a manifest beside the file gives them."""
-    from ..manifest import OWN_KEYS, manifest_path, read_manifest
-
-    index = describe(source, file)
+    index = sound_index(file)
+    describe(source, file, index)
     if options.get("verbatim") or not os.path.exists(manifest_path(file.path)):
         return
+    with _noting_failure(source):
+        source.deferred = partial(_add_manifest, *manifest_text(source.inputs, file), index.id)
+
+
+@contextmanager
+def _noting_failure(source: Source) -> Iterator[None]:
     try:
-        manifest = read_manifest(source.inputs, file, index.id)
+        yield
     except SourceError as error:
         source.notes.append(f"No roles were taken from {error}")
-        return
+
+
+def _add_manifest(path: str, text: bytes, content_id: int, source: Source) -> None:
+    with _noting_failure(source):
+        _annotate(source, parse_manifest(path, text, content_id))
+
+
+def _annotate(source: Source, manifest: dict[str, Any]) -> None:
     source.manifest = {key: value for key, value in manifest.items() if key not in OWN_KEYS}
     for number, entry in enumerate(manifest["tensors"][: len(source.tensors)]):
         if "role" in entry and entry.get("name") == source.tensors[number].name:
             source.tensors[number] = _with_role(source.tensors[number], entry)
 
 
-def describe(source: Source, file: File) -> Index:
+def describe(source: Source, file: File, index: Index) -> None:
     """Describe the tensors and attachments from the file alone."""
-    index = sound_index(file)
     tensors = [described(file, index, entry) for entry in index.entries]
     source.format, source.metadata = "binweights", index.metadata
     source.tensors, source.attachments = (
         tensors[: index.tensor_count],
         tensors[index.tensor_count :],
     )
-    return index
 
 
 def described(file: File, index: Index, entry: _core._Entry) -> Tensor:
@@ -60,7 +73,7 @@ def described(file: File, index: Index, entry: _core._Entry) -> Tensor:
         from ..quantization import stored_blocks
 
         return stored_blocks(name, dtype, shape, file, offset, (offset, nbytes, crc))
-    tensor = stored(name, dtype, shape, file, offset, checksum=(offset, nbytes, crc))
+    tensor = stored(name, dtype, shape, file, offset, None, False, (offset, nbytes, crc))
     if scales is None:
         return tensor
     from ..quantization import stored_scaled

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TypeAlias, TypeVar
 
+from .._core import cpu_count
 from ..errors import SourceError
 from ..files import File
 from ..spool import Spool
@@ -22,11 +22,6 @@ Store: TypeAlias = Callable[[Iterable[bytes]], Place]  # Spools the pieces, and 
 FREE_BYTES = 4 << 30  # Any file may hold this much. Beyond it, MAX_RATIO applies.
 MAX_RATIO = 1000
 _MAX_THREADS = 4
-
-
-def cpu_count() -> int:
-    """Those that this process may run on, as the engine counts them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Expansion:

@@ -15,7 +15,6 @@ from .hdf5_classic import Contiguous, Shortcut
 from .hdf5_datasets import Datasets
 from .hdf5_file import Hdf5File, Root, explaining, links_of
 from .source import Source, SourceOptions
-from .unique import check_length
 
 __all__ = ["add_datasets", "explaining", "member", "read"]
 
@@ -111,7 +110,7 @@ class _Lister:
                 return
             found = links_of(item, self._hdf5.file.path)
         self._source.check_depth(name, depth)
-        check_length(self._source, name)
+        self._source.check_length(name)
         self._groups.add(address)
         self.addresses[name] = address
         for link, target in found:

@@ -15,7 +15,7 @@ from typing import Any
 from h5py import h5d, h5z
 from isal import igzip_lib
 
-from .._core.codecs import unshuffle
+from .._core.codecs import lzf_size, unshuffle
 from ..errors import damaged
 from .hdf5_file import Hdf5File, explaining
 
@@ -87,7 +87,7 @@ def _comes_to(data: bytes, filters: list[tuple[int, tuple[int, ...]]], nbytes: i
                 data = unshuffle(data[:end], parameters[0]) + data[end:]
         elif number in (h5z.FILTER_LZF, h5z.FILTER_SZIP):
             is_lzf = number == h5z.FILTER_LZF
-            size = _lzf_size(data) if is_lzf else int.from_bytes(data[:4], "little")
+            size = lzf_size(data) if is_lzf else int.from_bytes(data[:4], "little")
             # Only the shuffle keeps the size, and no more is known of what these two hold.
             is_whole = all(inner == h5z.FILTER_SHUFFLE for inner, _ in filters)
             return size == nbytes if is_whole else 0 < size <= _most(nbytes)
@@ -108,21 +108,3 @@ def _comes_to(data: bytes, filters: list[tuple[int, tuple[int, ...]]], nbytes: i
 def _unpacks_to(size: int, bits: int, parameters: tuple[int, ...], nbytes: int) -> bool:
     count, width = parameters[2], parameters[4]
     return count * width == nbytes and count * bits <= 8 * size
-
-
-def _lzf_size(data: bytes) -> int:
-    """The size of an LZF stream's content, or -1 if the stream is cut off."""
-    size = position = 0
-    end = len(data) - 1  # Each step takes at least two bytes.
-    while position < end:
-        control = data[position]
-        if control < 0x20:  # Bytes as they are.
-            size += control + 1
-            position += control + 2
-        elif control < 0xE0:  # A copy of earlier ones.
-            size += (control >> 5) + 2
-            position += 2
-        else:  # A long copy.
-            size += data[position + 1] + 9
-            position += 3
-    return size if position == len(data) else -1

@@ -11,7 +11,6 @@ from ..errors import damaged
 from ..files import File
 from ..tensor import Shape, Skipped, Tensor, View, column_major
 from .source import Source, SourceOptions
-from .unique import check_length
 
 MAX_TEXT_BYTES = 16 << 20  # Of one array,
 _MAX_TEXT_READ = 64 << 20  # and of all that are read, which only a network's are.
@@ -61,7 +60,7 @@ class Tree:
         self._count += children
         self.source.check_count(self._count)
         self.source.check_depth(name, depth)
-        check_length(self.source, name)
+        self.source.check_length(name)
 
     def cell(self, name: str, count: int, depth: int, read: Callable[[str], Value]) -> Value:
         """`read` gets the name of each element in turn."""
@@ -75,7 +74,7 @@ class Tree:
         self.expect(name, max(count, 1) * len(fields), depth)
         if not count or not fields:
             return Skipped(name, "empty")
-        check_length(self.source, max(fields, key=len))
+        self.source.check_length(max(fields, key=len))
         keys: dict[str, None] = {}
         for field in fields:  # Old releases cut long names short, which can make two alike.
             keys[f"{field}#{len(keys)}" if field in keys else field] = None

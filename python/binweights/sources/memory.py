@@ -30,6 +30,10 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
 
         read_model(source, arrays, lambda name, variable: _describe(source, (name, variable)))
         return
+    elif hasattr(arrays, "state_dict"):
+        raise SourceError(
+            f"cannot take weights from a {type(arrays).__name__}. Give its .state_dict()."
+        )
     elif isinstance(arrays, Iterable) and not hasattr(arrays, "shape"):
         items = arrays
     else:

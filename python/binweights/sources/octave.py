@@ -15,7 +15,6 @@ from ..tensor import Shape, Skipped, Tensor, column_major, stored
 from .expansion import Expansion
 from .matlab import Struct, Tree, Value, decode_name
 from .source import Source, SourceOptions
-from .unique import check_length
 
 _BLOCK_BYTES = 256 << 10
 _MAX_LINE_BYTES = 1 << 20  # Of a keyword or a number. A row of numbers may be longer.
@@ -131,7 +130,7 @@ class _Parser:
         rows: dict[int, Struct] = {}
         for _ in range(length):
             field = decode_name(self._field(name, b"name")[1])
-            check_length(self._tree.source, field)
+            self._tree.source.check_length(field)
             if field in rows.get(0, ()):
                 raise damaged(self._path, f"{name!r} has the field {field!r} twice")
             if is_array:  # Each field is a cell, with a value for each element.

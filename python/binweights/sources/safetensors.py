@@ -9,10 +9,11 @@ from typing import Any
 from ..errors import SourceError, damaged
 from ..files import File
 from ..names import text_problem
-from ..tensor import stored
+from ..tensor import Shape, stored
 from .source import Source, SourceOptions
 
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+_MAX_NUMBER = 1 << 64
 DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -38,47 +39,63 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
 
 def describe(source: Source, file: File) -> None:
     size = int.from_bytes(file.read(0, 8, "its header"), "little")
-    header = json_object(source, file, 8, size, partial(_compact, {}))
+    header = json_object(source, file, 8, size, partial(_compact, file, {}))
     _add_metadata(source, file, header.pop("__metadata__", None) or {})
     first = 8 + size
-    ranges = []
     checked = set()
     for name, entry in header.items():
         if type(entry) is not tuple:
             raise damaged(file.path, f"the entry of {name!r} is malformed")
-        form, start = entry
-        kind, shape, nbytes = form
-        if form not in checked:
-            if kind not in DTYPES:
-                raise SourceError(
-                    f"{file.path}: {name!r} has the dtype {kind[:40]!r}, which cannot be read. "
-                    "Save it in a type of at least 8 bits."
-                )
-            source.check_size(name, DTYPES[kind], shape, nbytes)
-            checked.add(form)
-        source.add(stored(name, DTYPES[kind], shape, file, first + start))
-        ranges.append((start, start + nbytes, name))
+        if entry[1] not in checked:
+            _check_form(source, file, name, *entry[1])
+            checked.add(entry[1])
+    source.check_count(len(source.tensors) + len(header))
     position = 0
-    for start, end, name in sorted(ranges):
-        if start != position:
+    for start, (_, _, nbytes) in sorted(header.values(), key=lambda e: (e[0], e[1][2])):
+        if start != position or first + start + nbytes > file.size:
+            name = [name for name, e in header.items() if (e[0], e[1][2]) == (start, nbytes)][-1]
+            if start == position:
+                file.require(first + start, nbytes, repr(name))
             raise damaged(file.path, f"{name!r} does not start where the tensor before it ends")
-        if first + end > file.size:
-            file.require(first + start, end - start, repr(name))
-        position = end
+        position += nbytes
     if first + position != file.size:
         raise damaged(file.path, f"{file.size - first - position:,} bytes follow the last tensor")
+    source.tensors += [
+        stored(name, DTYPES[kind], shape, file, first + start)
+        for name, (start, (kind, shape, _)) in header.items()
+    ]
 
 
-def _compact(forms: dict[object, object], entry: dict[str, Any]) -> object:
-    """A tensor's entry as ((dtype, shape, size), start), which takes a fraction of the memory."""
+def _check_form(source: Source, file: File, name: str, kind: str, shape: Shape, size: int) -> None:
+    if kind not in DTYPES:
+        raise SourceError(
+            f"{file.path}: {name!r} has the dtype {kind[:40]!r}, which cannot be read. "
+            "Save it in a type of at least 8 bits."
+        )
+    source.check_size(name, DTYPES[kind], shape, size)
+
+
+def _compact(file: File, forms: dict[object, object], pairs: list[tuple[str, Any]]) -> object:
+    """A tensor's entry as (start, (dtype, shape, size)), which takes a fraction of the memory."""
+    entry = _unique(file, pairs)
     try:
         kind, shape, (start, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
+        if not (type(start) is type(end) is int and 0 <= start <= end < _MAX_NUMBER):
+            return entry
+        form = (kind, tuple(shape), end - start)
+        if (known := forms.get(form)) is not None and type(shape) is list:
+            return start, known
     except (TypeError, KeyError, ValueError):
         return entry
-    if type(kind) is str and type(shape) is list and {*map(type, (*shape, start, end))} == {int}:
-        form = (kind, tuple(shape), end - start)
-        return forms.setdefault(form, form), start
-    return entry
+    is_shape = type(shape) is list and all(type(n) is int and abs(n) < _MAX_NUMBER for n in shape)
+    return (start, forms.setdefault(form, form)) if is_shape and type(kind) is str else entry
+
+
+def _unique(file: File, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise damaged(file.path, "its JSON gives a name twice")
+    return found
 
 
 def json_object(
@@ -86,21 +103,16 @@ def json_object(
     file: File,
     offset: int,
     size: int,
-    each: Callable[[dict[str, Any]], object] | None = None,
+    each: Callable[[list[tuple[str, Any]]], object] | None = None,
 ) -> dict[str, Any]:
-    """`each` may replace every object as soon as it is parsed."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> object:
-        found = dict(pairs)
-        if len(found) < len(pairs):
-            raise damaged(file.path, "its JSON gives a name twice")
-        return each(found) if each else found
-
+    """`each` may make every object from its pairs."""
     file.require(offset, size, "its header")
     if size > MAX_HEADER_BYTES:
         raise source.too_large("its JSON has too many bytes", MAX_HEADER_BYTES)
+    text = file.read(offset, size)
+    source.check_count((text.count(b"[") + text.count(b"{")) // 3)  # An entry has three.
     try:
-        found = json.loads(file.read(offset, size), object_pairs_hook=unique)
+        found = json.loads(text, object_pairs_hook=each or partial(_unique, file))
     except (ValueError, RecursionError) as error:
         raise damaged(file.path, f"its JSON cannot be read ({error})") from None
     if not isinstance(found, dict):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from math import prod
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from .. import options as check
-from .._core import MAX_RANK
+from .._core import MAX_NAME_SIZE, MAX_RANK
+from ..collector import rare_collections
 from ..dtypes import size_of
 from ..errors import BinweightsError, SourceError, damaged
 from ..files import Inputs, StrPath
@@ -56,6 +57,7 @@ class Source:
         self.architecture: Architecture | None = None
         self.manifest: dict[str, Any] = {}  # Further top-level keys of the manifest.
         self.hdf5_order: list[str] | None = None  # Plain HDF5 datasets, as h5py iterates them.
+        self.deferred: Callable[[Source], None] | None = None  # Adds what no value depends on.
         self.inputs = self.cleanup.enter_context(closing(Inputs()))
         self.spool = self.cleanup.enter_context(closing(Spool()))
 
@@ -71,6 +73,12 @@ class Source:
         lent.inputs.borrow(self.inputs)
         lent.cleanup.callback(lambda: self)  # Or it would close with its last other reference.
         return lent
+
+    def complete(self) -> None:
+        if (deferred := self.deferred) is not None:
+            with rare_collections():
+                deferred(self)
+            self.deferred = None
 
     def add(self, tensor: Tensor) -> None:
         self.check_count(len(self.tensors) + len(self.skipped) + 1)
@@ -97,6 +105,11 @@ class Source:
     def check_depth(self, name: str, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise self.too_large(f"{name[:60]!r}... is nested too deeply", MAX_DEPTH)
+
+    def check_length(self, name: str) -> None:
+        """For a name that those of many others will start with, which would multiply its size."""
+        if len(name) > MAX_NAME_SIZE:
+            raise self.too_large(f"the name {name[:60]!r}... is too long", MAX_NAME_SIZE)
 
     def check_rank(self, name: str, rank: int) -> None:
         if rank > MAX_RANK:

@@ -56,12 +56,15 @@ def string(name: str, shard: File, offset: int, size: int, masked_crc: int) -> b
 class _Bundle:
     def __init__(self, source: Source, index: File, header: Any) -> None:
         check_version(index.path, header.version)
+        if header.endianness not in (0, 1):
+            raise damaged(index.path, f"its byte order, {header.endianness}, is not known")
         self.slices: dict[bytes, Any] = {}
         self._source = source
         self._index = index
         self._count = header.num_shards
         self._big_endian = header.endianness == 1
         self._shards: dict[int, File] = {}
+        self._available = self._claimed = 0  # Bytes: in the shards so far, and for their tensors.
         self._forms: dict[object, tuple[str, Shape]] = {}  # Many tensors share a few.
 
     def whole(self, name: str, entry: Any) -> Tensor:
@@ -75,6 +78,9 @@ class _Bundle:
         shard = self.shard(entry.shard_id)
         if not 0 <= offset <= shard.size - size:
             shard.require(offset, size, repr(name))
+        self._claimed += size
+        if self._claimed > self._available:
+            raise damaged(self._index.path, f"{name!r} and the tensors before it overlap")
         checksum = (offset, size, tf_table.unmask(entry.crc32c))
         return stored(name, dtype, shape, shard, offset, None, self._big_endian, checksum)
 
@@ -109,6 +115,7 @@ class _Bundle:
                 f"{os.path.basename(path)} is missing. Copy that file into the same folder."
             )
         self._shards[number] = self._source.inputs.open_beside(index, path)
+        self._available += self._shards[number].size
         return self._shards[number]
 
 

@@ -10,7 +10,6 @@ from ..tensor import Tensor
 from .source import Source
 from .tf_schema import MESSAGES
 from .tf_training import AVERAGE, OPTIMIZER, Averages
-from .unique import check_length
 
 _STATE_EDGES = {("keras_api", "metrics"), ("keras_api", "layer_metrics")}
 _NO_LAYER = re.compile(r"\b_(functional|operations)/")
@@ -167,7 +166,7 @@ class _Graph:
             names.append(name)
             self._source.check_depth(names[0], len(names))
         path = "/".join(reversed(names))
-        check_length(self._source, path)
+        self._source.check_length(path)
         return path
 
     def states(self) -> dict[int, str]:

@@ -2,15 +2,6 @@
 
 from collections.abc import Iterable
 
-from .._core import MAX_NAME_SIZE
-from .source import Source
-
-
-def check_length(source: Source, name: str) -> None:
-    """For a name that those of many others will start with, which would multiply its size."""
-    if len(name) > MAX_NAME_SIZE:
-        raise source.too_large(f"the name {name[:60]!r}... is too long", MAX_NAME_SIZE)
-
 
 class Names:
     """Hands out names that differ from each other and from those `taken`."""

@@ -66,6 +66,8 @@ def _by_suffix(path: str) -> str:
         return _BY_SUFFIX[suffix]
     if suffix == ".ckpt":
         advice = "Add --to mindspore or --to tensorflow."
+    elif suffix in (".c", ".cc", ".cpp", ".h", ".hpp", ".s"):
+        advice = "For source code, convert to a .bin, and give that to `binweights embed`."
     else:
         advice = f"End it in {', '.join(_BY_SUFFIX)}, or add --to {'|'.join(TARGETS)}."
     raise OptionError(f"{path}: the name does not say which format to write. {advice}")

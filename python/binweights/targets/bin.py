@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Writer", "manifest_path"]
 
 _to_json = json.JSONEncoder().encode
+_MOST_KNOWN = 256
 
 
 class Writer:
@@ -80,6 +80,7 @@ class _Pair:
         self._index = _core.BinWriter(self._payload.fd, self._manifest.fd, alignment, metadata)
         self._count = 0
         self._scales: dict[int, Tensor] = {}  # By the number of their tensor.
+        self._known: dict[object, tuple[str, object]] = {}
 
     def append(self, tensors: list[Tensor]) -> None:
         if not tensors:
@@ -99,25 +100,32 @@ class _Pair:
             self._index.finish(details)
 
     def _details(self, tensor: Tensor, place: int) -> str:
-        if not (tensor.steps or tensor.quantization):
-            return _role_details(tensor.role, tensor.axes)
-        details: dict[str, Any] = {}
-        scales = self._engine.scales.get(tensor.name) if tensor.quantization else None
+        if tensor.quantization is None:  # Many share their role and steps.
+            key = (tensor.role, tensor.axes, id(tensor.steps))
+            if key not in self._known:
+                if len(self._known) == _MOST_KNOWN:
+                    self._known.clear()
+                self._known[key] = _members(tensor), tensor.steps  # Held, so its id is not reused.
+            return self._known[key][0]
+        scales, name = self._engine.scales.get(tensor.name), None
         if scales:
             number = self._count + place
             # No name may be so long that its scales' name is not allowed.
             fits = len(tensor.name.encode()) + len("scales/") <= _core.MAX_NAME_SIZE
-            name = details["scales"] = f"scales/{tensor.name}" if fits else f"scales#{number}"
+            name = f"scales/{tensor.name}" if fits else f"scales#{number}"
             self._scales[number] = scales._replace(name=name, source_name="", steps=())
-        details |= {"role": tensor.role, "axes": tensor.axes, "steps": tensor.steps}
-        details["quantization"] = quantization_of(tensor, scales, self._engine)
-        return _members(details)
+        return _members(tensor, name, quantization_of(tensor, scales, self._engine))
 
 
-@lru_cache(maxsize=256)
-def _role_details(role: str | None, axes: tuple[str, ...] | None) -> str:
-    return _members({"role": role, "axes": axes})
-
-
-def _members(details: dict[str, Any]) -> str:
+def _members(
+    tensor: Tensor, scales: str | None = None, quantization: dict[str, Any] | None = None
+) -> str:
+    """Those of a manifest's entry that the index does not give."""
+    details = {
+        "scales": scales,
+        "role": tensor.role,
+        "axes": tensor.axes,
+        "steps": tensor.steps,
+        "quantization": quantization,
+    }
     return _to_json({key: value for key, value in details.items() if value})[1:-1]

@@ -141,7 +141,7 @@ inline bool run_conv(const Call& call) noexcept {
   p.columns = filters / groups;
   p.out_down = c.x.out * filters;
   for (size_t row = call.first_row; row < call.end_row; row += c.band_rows) {
-    p.rows.height = smaller(c.band_rows, call.end_row - row);
+    p.rows.height = smaller<size_t>(c.band_rows, call.end_row - row);
     if (c.pads) copy_band(call, c, row, p.rows.height, band);
     for (size_t group = 0; group < groups; ++group) {
       p.first = p.channel = group * p.columns;

@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> int:
 def _included(source: Source, patterns: list[str]) -> list[Tensor]:
     globs = [Glob("--include", pattern) for pattern in patterns]
     tensors = [t for t in source.tensors if not globs or sum(g.matches(t.name) for g in globs)]
-    if unused := [g.unused(t.name for t in source.tensors) for g in globs if not g.used]:
+    if unused := [g.unused([t.name for t in source.tensors]) for g in globs if not g.used]:
         raise OptionError(listed(source.path, unused))
     return tensors
 
