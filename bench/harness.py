@@ -26,7 +26,7 @@ class Row(NamedTuple):
     name: str
     title: str
     # "call" leaves imports out, by a first call on a tiny input; "process" does not.
-    # With "first call" and "later call", the script itself imports first, and there is no tiny input.
+    # A "first call" or "later call" has no tiny input: the script itself does the imports first.
     timed: str
     make: Maker
     ours: Script | Command
@@ -90,7 +90,8 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
     out = folder / "output"
     dst = str(out / f"model{row.suffix}")
     results: dict[str, list[Result]] = {}
-    for _ in range(runs + 1):  # The first round also warms the page cache.
+    _cache_afresh(Path(src).parent)
+    for _ in range(runs):
         for label, contender in contenders(row).items():
             if only and label not in only:
                 continue
@@ -109,6 +110,16 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
         label: Result(min(r.seconds for r in found), max(r.megabytes for r in found))
         for label, found in results.items()
     }
+
+
+def _cache_afresh(folder: Path) -> None:
+    """How fast cached pages are read depends on how they got there, so all get there alike."""
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while file.read(1 << 20):
+                pass
 
 
 def _empty(folder: Path) -> None:
@@ -137,6 +148,7 @@ def _child(action: str, name: str, *arguments: str) -> None:
     if tiny:
         script(tiny, dst)
         _empty(Path(dst).parent)
+        time.sleep(0.3)  # Importing NumPy leaves a BLAS thread spinning on one CPU for a while.
     started = time.perf_counter()
     result = script(src, dst)
     elapsed = time.perf_counter() - started

@@ -44,7 +44,7 @@ def main() -> int:
     rows = all_rows()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=["*"], help=f"globs over: {', '.join(rows)}")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     parser.add_argument("--only", action="append", default=[], help="run just these peers")
     parser.add_argument(

@@ -70,18 +70,13 @@ py::tuple read_bin(int fd, std::int64_t size) {
   return py::make_tuple(entries, header.tensor_count, header.alignment, metadata, header.id);
 }
 
-void verify_bin(int fd, const py::list& entries, py::handle mapping, const py::tuple& options) {
-  const core::Memory pages = to_memory(mapping);
+void verify_bin(int fd, const py::list& entries, const py::tuple& options) {
   std::vector<core::Checked> ranges;
   ranges.reserve(entries.size());
-  for (const py::handle row : entries) {
-    const core::Checksum checksum = to_checksum(row, 3);
-    if (checksum.size > pages.end - checksum.offset) throw py::value_error("outside the mapping");
-    ranges.push_back({ranges.size(), fd, checksum});
-  }
+  for (const py::handle row : entries) ranges.push_back({ranges.size(), fd, to_checksum(row, 3)});
   const core::Settings settings = to_settings(options);
   const py::gil_scoped_release no_gil;
-  core::verify_ranges(ranges, settings, pages.data);
+  core::verify_ranges(ranges, settings);
 }
 
 void define(py::module_& module) {

@@ -11,8 +11,6 @@
 namespace binweights::core {
 namespace {
 
-constexpr std::int64_t kMappedStep = 8 << 20;
-
 // Bytes of a file that are read at once. They meet the ranges [first, end).
 struct Stretch {
   std::size_t first, end;
@@ -53,26 +51,20 @@ class Stretches {
 
 }  // namespace
 
-void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings,
-                   const std::byte* mapping) {
+void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings) {
   if (ranges.empty()) return;
   std::int64_t total = 0;
   for (const Checked& range : ranges) total += range.checksum.size;
   std::vector<std::atomic<std::uint32_t>> crcs(ranges.size());
   Crew crew(settings, total);
-  const std::int64_t share_of_one = std::max(total / 4 / crew.size(), settings.strip_bytes);
-  Stretches stretches(
-      ranges, mapping != nullptr ? std::min(kMappedStep, share_of_one) : settings.strip_bytes);
+  Stretches stretches(ranges, settings.strip_bytes);
   crew.run([&](int /*worker*/) {
     os::Buffer buffer;
     CrcShare share;
     while (const std::optional<Stretch> stretch = stretches.claim()) {
       const auto [first, end, offset, size] = *stretch;
-      // Where pages cannot be had, reading says why.
-      const bool mapped = mapping != nullptr && size >= settings.strip_bytes &&
-                          os::take_pages(mapping + offset, size);
-      if (!mapped) os::read_at(ranges[first].fd, buffer.at_least(size), size, offset);
-      const std::byte* data = mapped ? mapping + offset : buffer.at_least(size);
+      std::byte* data = buffer.at_least(size);
+      os::read_at(ranges[first].fd, data, size, offset);
       for (std::size_t i = first; i < end; ++i) {
         const Checksum& checksum = ranges[i].checksum;
         const std::int64_t from = std::max(offset, checksum.offset);
@@ -81,7 +73,6 @@ void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings,
         share.add(crcs[i], checksum.size, from - checksum.offset, data + (from - offset),
                   to - from);
       }
-      if (mapped) os::drop_pages(data, size);
       crew.advance(size);
     }
     share.flush();

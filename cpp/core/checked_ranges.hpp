@@ -14,9 +14,7 @@ struct Checked {
   Checksum checksum;
 };
 
-// `mapping` may be a shared mapping of the one file that all the ranges lie in, which saves
-// copying them. Its pages do not stay resident. Throws ChecksumError or IoError.
-void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings,
-                   const std::byte* mapping = nullptr);
+// Throws ChecksumError or IoError.
+void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings);
 
 }  // namespace binweights::core

@@ -294,7 +294,10 @@ class Stream {
     if (task.begin == tensors_.size()) return std::nullopt;
     if (next_tile_ == 0) tile_count_ = tiles_of(task.begin).count();
     // Small tiles go in batches, whose results are long enough to write once they have shrunk.
-    const std::int64_t batch = sink_.digests(task.begin) ? 4 * settings_.tile_bytes : 0;
+    // So do those of a large array, or two threads would often clear the same new huge page.
+    const bool batches =
+        sink_.digests(task.begin) || (sink_.place(task.begin) != nullptr && tile_count_ >= 32);
+    const std::int64_t batch = batches ? 4 * settings_.tile_bytes : 0;
     const std::int64_t tiles = batch / (group_bytes(task.begin) / tile_count_);
     task.first_tile = next_tile_;
     task.end_tile = next_tile_ =
@@ -396,6 +399,7 @@ class Stream {
     if (std::byte* place = sink_.place(number); place != nullptr) {
       for (Axis& axis : tile.axes) axis.out *= size;
       tile.data = place + piece.first * size;
+      if (piece.run * size >= kPaddedRun) os::take_pages(tile.data, piece.run * size);
       fill(number, tile, worker);
       return;
     }

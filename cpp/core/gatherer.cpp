@@ -9,7 +9,7 @@ namespace binweights::core {
 namespace {
 
 constexpr auto kBlock = static_cast<std::int64_t>(kBlockLength);
-constexpr std::int64_t kCheapGap = 2 << 10;  // Reading this many bytes costs less than a call.
+constexpr std::int64_t kCheapGap = 6 << 10;  // Reading this many bytes costs less than a call.
 
 // Flips and sorts the axes so that the walk ascends through the storage.
 template <class Out>

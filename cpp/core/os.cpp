@@ -44,13 +44,6 @@ void write_back(int fd, std::int64_t offset, std::int64_t size, unsigned flags) 
   if (size <= 0 || ::sync_file_range(fd, offset, size, flags) == 0) return;
   if (errno == EIO || errno == ENOSPC || errno == EDQUOT) throw IoError(fd, errno);
 }
-
-bool advise(const std::byte* data, std::int64_t size, int advice) {
-  static const auto page = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
-  const std::size_t before = reinterpret_cast<std::uintptr_t>(data) % page;
-  return ::madvise(const_cast<std::byte*>(data - before), before + static_cast<std::size_t>(size),
-                   advice) == 0;
-}
 #endif
 
 }  // namespace
@@ -78,12 +71,11 @@ void await_write_back(int fd, std::int64_t offset, std::int64_t size) {
   write_back(fd, offset, size, SYNC_FILE_RANGE_WAIT_BEFORE);
 }
 
-bool take_pages(const std::byte* data, std::int64_t size) {
-  constexpr int kPopulateRead = 22;  // From Linux 5.14 on; older headers lack the name.
-  return advise(data, size, kPopulateRead);
+void take_pages(std::byte* data, std::int64_t size) {
+  constexpr int kPopulateWrite = 23;  // From Linux 5.14 on; older headers lack the name.
+  const auto before = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(data) % kPageSize);
+  ::madvise(data - before, static_cast<std::size_t>(before + size), kPopulateWrite);
 }
-
-void drop_pages(const std::byte* data, std::int64_t size) { advise(data, size, MADV_DONTNEED); }
 
 DirectWriter::DirectWriter(int fd) : fd_(fd) {
   constexpr int kExt4 = 0xEF53;
@@ -107,8 +99,7 @@ DirectWriter::DirectWriter(int fd) : fd_(fd) {}
 void reserve(int, std::int64_t, std::int64_t) {}
 void start_write_back(int, std::int64_t, std::int64_t) {}
 void await_write_back(int, std::int64_t, std::int64_t) {}
-bool take_pages(const std::byte*, std::int64_t) { return false; }
-void drop_pages(const std::byte*, std::int64_t) {}
+void take_pages(std::byte*, std::int64_t) {}
 int cpu_count() { return static_cast<int>(std::max(1U, std::thread::hardware_concurrency())); }
 
 #endif

@@ -26,10 +26,8 @@ void reserve(int fd, std::int64_t offset, std::int64_t size);
 void start_write_back(int fd, std::int64_t offset, std::int64_t size);
 void await_write_back(int fd, std::int64_t offset, std::int64_t size);
 
-// For a range of a file's shared mapping. Taking makes its pages resident, and is false if the
-// system cannot, or if touching one would kill the process: the file has shrunk, or the disk fails.
-bool take_pages(const std::byte* data, std::int64_t size);
-void drop_pages(const std::byte* data, std::int64_t size);
+// Gets the pages of new memory in one call, which costs less than a fault for each. Only a hint.
+void take_pages(std::byte* data, std::int64_t size);
 
 // The CPUs that this process may use.
 int cpu_count();

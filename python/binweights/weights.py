@@ -155,9 +155,9 @@ def load(path: StrPath, *, verify: bool = True, dequantize: bool = False) -> dic
     with closing(Inputs()) as inputs, rare_collections():
         file = inputs.open(path)
         index = bin_source.sound_index(file)
-        pages = file.map()
         if verify:
-            bin_source.verify_payload(file, index, pages)
+            bin_source.verify_payload(file, index)
+        pages = file.map()
         arrays: dict[str, Any] = {}
         for entry in index.entries[: index.tensor_count]:
             name, dtype, shape, offset, _, _, scales = entry

@@ -89,5 +89,5 @@ class BinWriter:
 
 def read_bin(fd: int, size: int, /) -> tuple[list[_Entry], int, int, dict[str, str], int]: ...
 def verify_bin(
-    fd: int, entries: list[_Entry], mapping: ReadableBuffer, settings: Settings, /
+    fd: int, entries: list[_Entry], settings: Settings, /
 ) -> None: ...

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from mmap import mmap
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -90,11 +89,11 @@ def sound_index(file: File) -> Index:
         raise damaged(file.path, str(failure)) from None
 
 
-def verify_payload(file: File, index: Index, pages: mmap) -> None:
+def verify_payload(file: File, index: Index) -> None:
     engine = Engine(file.path)
     with engine.explaining([]):
         try:
-            _core.verify_bin(file.fd, index.entries, pages, engine.settings)
+            _core.verify_bin(file.fd, index.entries, engine.settings)
         except _core.ChecksumFailure as failure:
             raise _damaged(file, index.entries[failure.args[0]]) from None
 
