@@ -17,11 +17,11 @@ def inflated(tmp_path, monkeypatch):
     monkeypatch.setattr(inflate, "LONG_BYTES", 0)
     monkeypatch.setattr(inflate_ahead, "SEGMENT_BYTES", 400_003)
 
-    def run(data, threads):
+    def run(data, threads, bare=False):
         (tmp_path / "stream").write_bytes(b"abc" + data + b"defgh")
         with closing(Inputs()) as inputs:
             file = inputs.open(tmp_path / "stream")
-            return b"".join(inflate.inflate(file, 3, len(data), "it", threads))
+            return b"".join(inflate.inflate(file, 3, len(data), "it", threads, bare=bare))
 
     return run
 
@@ -50,6 +50,7 @@ def test_any_content_comes_back_and_its_checksum_is_verified(inflated, rng, kind
     data = stream.compress(content) + stream.flush()
     for threads in (1, 3):
         assert zlib.crc32(inflated(data, threads)) == zlib.crc32(content)
+        assert zlib.crc32(inflated(data[2:-4], threads, bare=True)) == zlib.crc32(content)
         with pytest.raises(bw.BinweightsError, match="checksum"):
             inflated(data[:-1] + bytes([data[-1] ^ 1]), threads)
 

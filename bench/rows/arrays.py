@@ -1,7 +1,9 @@
 """The large model between NumPy arrays and a file. No peer computes a checksum."""
 
 import json
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from harness import Row, flush
@@ -57,14 +59,23 @@ def numpy_read(src: str, dst: str) -> None:
     [np.fromfile(f"{src}.bin", np.uint8, t["nbytes"], offset=t["offset"]) for t in tensors]
 
 
+def read_floor(src: str, dst: str) -> None:
+    """The whole file into one new array, half on each of two threads."""
+    import numpy as np
+
+    with open(f"{src}.bin", "rb") as file, ThreadPoolExecutor(2) as pool:
+        first, second = np.array_split(np.empty(os.path.getsize(file.name), np.uint8), 2)
+        list(pool.map(partial(os.preadv, file.fileno()), ([first], [second]), (0, len(first))))
+
+
 READERS = {"safetensors": safetensors_read, "NumPy": numpy_read}
 WRITERS = {"safetensors": partial(saving, safetensors_save), "NumPy": partial(saving, numpy_save)}
 
 # The arrays themselves are the memory here.
 ROWS = [
-    Row(name, title, "call", vgg19_in_three_formats, ours, peers, 2, memory=None)
-    for name, title, ours, peers in (
-        ("arrays-save", "`save` of large arrays", partial(saving, our_save), WRITERS),
-        ("arrays-open", "`open`, and read all into new arrays", our_open, READERS),
+    Row(name, title, "call", vgg19_in_three_formats, *rest, memory=None)
+    for name, title, *rest in (
+        ("arrays-save", "`save` of large arrays", partial(saving, our_save), WRITERS, 2),
+        ("arrays-open", "`open`, and read all into new arrays", our_open, READERS, 2, read_floor),
     )
 ]

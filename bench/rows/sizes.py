@@ -1,5 +1,6 @@
 """The ends of the range: one small array, 200,000 tiny ones, and a tensor of 5.8 GB."""
 
+import timeit
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,15 @@ def tiny_arrays(path: Path, tiny: bool) -> None:
 
 def lenet_arrays(path: Path, tiny: bool) -> None:
     _save_both(dict(models.weights(models.lenet_shapes())), path)
+
+
+def repeated(script: Any, src: str, dst: str) -> float:
+    """A single call this short would mostly time cold caches."""
+    return min(timeit.repeat(partial(script, src, dst), number=1, repeat=100))
+
+
+def repeated_save(save: Any, src: str, dst: str) -> float:
+    return min(saving(save, src, dst) for _ in range(100))
 
 
 def our_stream(arrays: Any, dst: str) -> None:
@@ -62,8 +72,18 @@ def square_row(name: str, size: str, make, transposed: bool) -> Row:
 OURS, STREAM, THEIRS = (partial(saving, f) for f in (our_save, our_stream, safetensors_save))
 MANY = "200,000 tiny arrays"
 ROWS = [
-    array_row("small-save", "`save` of LeNet", lenet_arrays, OURS, THEIRS),
-    array_row("small-load", "`load` of LeNet", lenet_arrays, our_load, safetensors_read),
+    array_row(
+        "small-save",
+        "`save` of LeNet",
+        lenet_arrays,
+        *(partial(repeated_save, save) for save in (our_save, safetensors_save)),
+    ),
+    array_row(
+        "small-load",
+        "`load` of LeNet",
+        lenet_arrays,
+        *(partial(repeated, load) for load in (our_load, safetensors_read)),
+    ),
     array_row("many-save", f"`save` of {MANY}", tiny_arrays, OURS, THEIRS),
     array_row("many-stream", f"`save` of {MANY} from an iterator", tiny_arrays, STREAM, THEIRS),
     array_row("many-load", f"`load` of {MANY}", tiny_arrays, our_load, safetensors_read),

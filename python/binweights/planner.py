@@ -44,9 +44,7 @@ class Planner:
         self._common_steps: deque[tuple[steps.Step, ...]] = deque(maxlen=8)
         self._quantized = False
         self._widened: list[str] = []
-        self._plain = not (
-            recipe.layout or recipe.rules or recipe.transposes or recipe.map or recipe.quantize
-        )
+        self._plain = not (recipe.layout or recipe.rules or recipe.map or recipe.quantize)
 
     @property
     def needs_all(self) -> bool:
@@ -74,8 +72,9 @@ class Planner:
         self._offered += names
         wanted = self._select(tensors)
         if self._plain and not any(map(_QUANTIZATION, wanted)):
-            dtype = self._recipe.dtype
-            planned = [self._sharing(_cast(t, dtype)) for t in wanted] if dtype else wanted
+            planned = wanted
+            if self._recipe.transposes or self._recipe.dtype:
+                planned = list(map(self._plain_steps, wanted))
             names = names if len(wanted) == len(names) else list(map(_NAME, wanted))
             self._claim_all(names, names)
         else:
@@ -106,6 +105,12 @@ class Planner:
                 wanted.append(tensor)
         return wanted
 
+    def _plain_steps(self, tensor: Tensor) -> Tensor:
+        if self._recipe.transposes:
+            tensor = self._reshape(tensor, (tensor.name,), [])
+        dtype = self._recipe.dtype
+        return self._sharing(_cast(tensor, dtype) if dtype else tensor)
+
     def _transform(self, tensors: Sequence[Tensor], wanted: list[Tensor]) -> list[Tensor]:
         recipe = self._recipe
         encoded = {tensor.name: tensor for tensor in wanted if tensor.quantization}
@@ -126,7 +131,7 @@ class Planner:
         self._claim_all(names, [item.origins[0] for item in placed])
         planned = []
         for item, found, name in zip(placed, rules, names, strict=True):
-            tensor = self._reshape(item, found)
+            tensor = self._reshape(item.tensor, item.names, found)
             if name != tensor.name:
                 tensor = tensor._replace(name=name)
             # A glob that matches kernels spares the biases beside them. Any other means its word.
@@ -229,9 +234,11 @@ class Planner:
                     self._split.add(name)
         return names
 
-    def _reshape(self, item: Placed, rules: list[Rule]) -> Tensor:
-        tensor = item.tensor
-        options = {r.actions["transpose"]: r for r in self._recipe.transposes.matching(*item.names)}
+    def _reshape(self, tensor: Tensor, names: Sequence[str], rules: list[Rule]) -> Tensor:
+        transposes = self._recipe.transposes.matching(*names)
+        if not (rules or transposes):
+            return tensor
+        options = {rule.actions["transpose"]: rule for rule in transposes}
         if len(options) > 1:
             patterns = " and ".join(repr(rule.glob.pattern) for rule in options.values())
             self._problems.append(
@@ -300,6 +307,8 @@ class Planner:
 
     def _sharing(self, tensor: Tensor) -> Tensor:
         """With one record for all the tensors that took the same steps, if those are common."""
+        if not tensor.steps:
+            return tensor
         for known in self._common_steps:
             if known == tensor.steps:
                 return tensor._replace(steps=known)

@@ -12,14 +12,17 @@ _PIECE_BYTES = 512 << 10
 LONG_BYTES = 16 << 20  # A stream of this size is worth sharing among threads.
 
 
-def inflate(file: File, offset: int, size: int, what: str, threads: int = 1) -> Iterator[bytes]:
-    """The content of the stream in a range of `file`."""
+def inflate(
+    file: File, offset: int, size: int, what: str, threads: int = 1, *, bare: bool = False
+) -> Iterator[bytes]:
+    """The content of the stream in a range of `file`. A `bare` one has no header or checksum."""
     if threads > 1 and size >= LONG_BYTES:
         from .inflate_ahead import inflate_ahead
 
-        yield from inflate_ahead(file, offset, size, what, threads)
+        yield from inflate_ahead(file, offset, size, what, threads, bare)
         return
-    stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_ZLIB)
+    flag = igzip_lib.DECOMP_DEFLATE if bare else igzip_lib.DECOMP_ZLIB
+    stream = igzip_lib.IgzipDecompressor(flag=flag)
     yield from Inflater(stream, file, offset, what).until(offset + size)
     if not stream.eof:
         raise damaged(file.path, f"the compressed data of {what} ends early")

@@ -36,12 +36,16 @@ class _Guess(NamedTuple):
     inflater: Inflater  # It has had all of the segment.
 
 
-def inflate_ahead(file: File, offset: int, size: int, what: str, threads: int) -> Iterator[bytes]:
+def inflate_ahead(
+    file: File, offset: int, size: int, what: str, threads: int, bare: bool
+) -> Iterator[bytes]:
     """The same as `inflate`."""
-    method, flags = file.read(offset, 2, what)
-    if method & 0x8F != 8 or flags & 0x20 or (method << 8 | flags) % 31:
-        raise damaged(file.path, f"{what} cannot be inflated (it has no zlib header)")
-    first, end = offset + 2, offset + size
+    first, end = offset, offset + size
+    if not bare:
+        method, flags = file.read(offset, 2, what)
+        if method & 0x8F != 8 or flags & 0x20 or (method << 8 | flags) % 31:
+            raise damaged(file.path, f"{what} cannot be inflated (it has no zlib header)")
+        first += 2
     segments = [range(i, min(i + SEGMENT_BYTES, end)) for i in range(first, end, SEGMENT_BYTES)]
     inflater = Inflater(igzip_lib.IgzipDecompressor(), file, first, what)
     history, checksum = b"", 1
@@ -61,9 +65,11 @@ def inflate_ahead(file: File, offset: int, size: int, what: str, threads: int) -
                 credit -= 1
                 pieces = inflater.until(segment.stop)
             for piece in pieces:
-                checksum = isal_zlib.adler32(piece, checksum)
+                checksum = checksum if bare else isal_zlib.adler32(piece, checksum)
                 history = (history + piece[-_WINDOW:])[-_WINDOW:]
                 yield piece
+            if inflater.stream.eof and bare:
+                return
             if inflater.stream.eof:
                 trailer = inflater.position - len(inflater.stream.unused_data)
                 if trailer + 4 > end or file.read(trailer, 4) != checksum.to_bytes(4, "big"):

@@ -26,7 +26,7 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
 
     def unpack(member: ZipInfo, store: Store) -> Place:
         if member.compress_type:
-            return store(zips.pieces(file, member))
+            return store(zips.pieces(file, member, expansion.threads_for(member.compress_size)))
         return zips.unpack(source, file, member)
 
     # The largest starts first, as it decides when all is done.

@@ -4,10 +4,11 @@ import struct
 import zipfile
 from collections.abc import Iterator
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from ..errors import SourceError, damaged
 from ..files import File
+from .inflate import inflate
 from .source import Source
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -42,33 +43,25 @@ def start_of(file: File, member: zipfile.ZipInfo) -> int:
     return int(offset)
 
 
-def pieces(file: File, member: zipfile.ZipInfo) -> Iterator[bytes]:
+def pieces(file: File, member: zipfile.ZipInfo, threads: int = 1) -> Iterator[bytes]:
     """The member's content in bounded pieces. Its size and CRC are checked at the end."""
     what = repr(member.filename)
     start = start_of(file, member)
-    end = start + member.compress_size
-    found = (file.read(at, min(_PIECE_BYTES, end - at)) for at in range(start, end, _PIECE_BYTES))
+    if member.compress_type:
+        found = inflate(file, start, member.compress_size, what, threads, bare=True)
+    else:
+        end = start + member.compress_size
+        places = range(start, end, _PIECE_BYTES)
+        found = (file.read(at, min(_PIECE_BYTES, end - at)) for at in places)
     size = crc = 0
-    try:
-        for piece in _inflated(found) if member.compress_type else found:
-            size += len(piece)
-            if size > member.file_size:
-                break
-            crc = isal_zlib.crc32(piece, crc)
-            yield piece
-    except igzip_lib.IsalError as error:  # type: ignore[misc]
-        raise damaged(file.path, f"{what} cannot be inflated ({error})") from None
+    for piece in found:
+        size += len(piece)
+        if size > member.file_size:
+            break
+        crc = isal_zlib.crc32(piece, crc)
+        yield piece
     if (size, crc) != (member.file_size, member.CRC):
         raise damaged(file.path, f"{what} fails its checksum")
-
-
-def _inflated(compressed: Iterator[bytes]) -> Iterator[bytes]:
-    stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
-    while not stream.eof:
-        data = next(compressed, None) if stream.needs_input else b""
-        if data is None:
-            return
-        yield stream.decompress(data, 2 * _PIECE_BYTES)
 
 
 def unpack(source: Source, file: File, member: zipfile.ZipInfo) -> tuple[File, int]:
