@@ -15,6 +15,13 @@ from typing import NamedTuple
 Script = Callable[[str, str], object]  # Reads a source, and writes and flushes a destination.
 Maker = Callable[[Path, bool], None]  # Writes an input at a path; a tiny one, if asked.
 
+# A virtual machine hands idle pages back to its host, and they are slow to get again. Without
+# this, whoever needs most memory would pay for that, on some runs.
+_TOUCH_MEMORY = """import mmap
+pages = mmap.mmap(-1, 3 << 29, mmap.MAP_PRIVATE)
+pages.madvise(mmap.MADV_HUGEPAGE)
+pages[::4096] = bytes(len(pages) // 4096)"""
+
 
 class Command(NamedTuple):
     """A program's arguments, in which {src} and {dst} stand for the paths."""
@@ -90,7 +97,7 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
     out = folder / "output"
     dst = str(out / f"model{row.suffix}")
     results: dict[str, list[Result]] = {}
-    _cache_afresh(Path(src).parent)
+    is_large = _cache_afresh(Path(src).parent) > 20e6
     for _ in range(runs):
         for label, contender in contenders(row).items():
             if only and label not in only:
@@ -100,6 +107,8 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
             else:
                 words = [sys.executable, __file__, "run", row.name, label, src, dst, tiny]
             _empty(out)
+            if is_large:
+                _spawn([sys.executable, "-Ic", _TOUCH_MEMORY])
             output, result = _spawn(words)
             if row.timed != "process":
                 seconds, added = map(float, output.split()[-2:])
@@ -112,14 +121,16 @@ def measure(row: Row, folder: Path, runs: int, only: Sequence[str] = ()) -> dict
     }
 
 
-def _cache_afresh(folder: Path) -> None:
-    """How fast cached pages are read depends on how they got there, so all get there alike."""
+def _cache_afresh(folder: Path) -> int:
+    """Returns the files' size. How fast cached pages are read depends on how they got there."""
     os.sync()
-    for path in filter(Path.is_file, folder.rglob("*")):
+    paths = list(filter(Path.is_file, folder.rglob("*")))
+    for path in paths:
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             while file.read(1 << 20):
                 pass
+    return sum(path.stat().st_size for path in paths)
 
 
 def _empty(folder: Path) -> None:

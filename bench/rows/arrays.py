@@ -76,6 +76,6 @@ ROWS = [
     Row(name, title, "call", vgg19_in_three_formats, *rest, memory=None)
     for name, title, *rest in (
         ("arrays-save", "`save` of large arrays", partial(saving, our_save), WRITERS, 2),
-        ("arrays-open", "`open`, and read all into new arrays", our_open, READERS, 2, read_floor),
+        ("arrays-open", "`open`, and read all into new arrays", our_open, READERS, 1, read_floor),
     )
 ]
