@@ -52,6 +52,8 @@ def entry(start, end, shape=(1,), dtype="F32"):
         (f'"a":{entry(0, 4, [1] * 100)}', 4, "100 axes; the limit"),
         (f'"a":{entry(0, 0, [0, 1 << 62])}', 0, "too many elements"),
         (f'"a":{entry(0, 4, [8], "F4")}', 4, "dtype 'F4'"),
+        pytest.param(f'"a":{entry(1 - 10**4300, 10**4300 - 1)}', 4, "malformed", id="digits"),
+        pytest.param('"a":[' + "[]," * 6_100_000 + "[]]", 0, "too many entries", id="lists"),
         ('"__metadata__":{"a":1}', 0, "not all text"),
         pytest.param('"a":' + "[" * 100_000, 0, "JSON cannot be read", id="deep"),
     ],

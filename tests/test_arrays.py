@@ -122,6 +122,25 @@ def test_what_is_not_named_numbers_is_refused(out, tensors, message):
     assert not list(out.parent.iterdir())
 
 
+def test_common_slips_get_the_way_out(out):
+    arrays = {"conv/kernel": np.ones(2)}
+    with pytest.raises(bw.OptionError, match=r"Did you mean 'conv/\*'"):
+        bw.save(arrays, out, include="conv")
+    with pytest.raises(bw.OptionError, match="binweights embed"):
+        bw.save(arrays, out.with_suffix(".c"))
+    with pytest.raises(bw.SourceError, match=r"Give its \.state_dict"):
+        bw.save(need("torch").nn.Sequential(need("torch").nn.Linear(2, 2)), out)
+
+
+def test_an_open_bin_keeps_the_roles_that_it_was_opened_with(out, tmp_path):
+    arrays = {"w": np.ones((2, 2), "f4")}
+    bw.save(arrays, out, role={"w": "dense_kernel"})
+    with bw.open(out) as weights:
+        bw.save(arrays, out, role={"w": "embedding"}, dtype="float16")
+        assert bw.save(weights, tmp_path / "again.bin").tensors[0].role == "dense_kernel"
+    assert weights.info("w").role == "dense_kernel"
+
+
 def test_load_gives_aligned_read_only_views_of_the_file(rng, out):
     bw.save({"a": np.int8([1, 2, 3]), "b": random_array(rng, (1,))}, out)
     array = bw.load(out)["b"]

@@ -12,10 +12,11 @@ import pytest
 
 import binweights as bw
 from binweights.sources import Source, expansion, matlab
+from binweights.sources.tf_schema import MESSAGES
 from binweights.sources.wire import encode_varint
 from mat_files import V5, write_v7, write_v73
 from support import assert_same, write_h5
-from tf_files import read, table
+from tf_files import block, masked_crc, read, table
 
 
 @pytest.fixture
@@ -257,3 +258,30 @@ def test_threads_go_by_the_cpus_that_may_be_used():
         assert expansion.Expansion(Source("m"), 1).threads_for(1) == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(
+    ("second", "byte_order", "cause"), [(4, 0, None), (2, 0, "overlap"), (4, 7, "byte order, 7")]
+)
+def test_a_checkpoint_whose_tensors_overlap_or_have_no_byte_order(path, second, byte_order, cause):
+    data = b"12345678"[: second + 4]
+    header = MESSAGES["BundleHeader"](num_shards=1, endianness=byte_order)
+    rows = [(b"", header.SerializeToString())]
+    for name, offset in ((b"a", 0), (b"b", second)):
+        crc = masked_crc(data[offset : offset + 4])
+        entry = MESSAGES["BundleEntry"](dtype=4, offset=offset, size=4, crc32c=crc)
+        entry.shape.dim.add(size=4)
+        rows.append((name, entry.SerializeToString()))
+    path.with_suffix(".data-00000-of-00001").write_bytes(data)
+    path.with_suffix(".index").write_bytes(table(block(rows)))
+    if cause:
+        refused(path, cause)
+    else:
+        assert read(path)["b"].tobytes() == b"5678"
+
+
+def test_a_manifest_that_gives_a_key_two_values(out):
+    bw.save({"a": np.ones(2)}, out)
+    manifest = out.with_suffix(".manifest.json")
+    manifest.write_text(manifest.read_text().replace('"offset"', '"offset": 0, "offset"'))
+    assert "the key 'offset' has two values" in bw.verify(out).problems[0]

@@ -147,6 +147,11 @@ def test_buffers_are_shared_only_while_they_are_free(rng, out):
         )
 
 
+def test_labels_may_have_any_line_ending(out):
+    save_graph(out, *GRAPHS["softmax"], metadata={"labels": "cat\r\ndog\r\n"})
+    assert bw.Model(out).labels == ["cat", "dog"]
+
+
 def test_a_chain_needs_room_for_two_layers_only(out):
     graph, tensors = single("dense", (1000, 16), {"kernel": (16, 16)}, **FINISH)
     chain = [Node("dense", f"n{i}", {"input": i, "kernel": "kernel"}, FINISH) for i in range(20)]

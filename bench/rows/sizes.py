@@ -7,7 +7,7 @@ from typing import Any
 
 import models
 from harness import Row, command, converting
-from peers import TRANSPOSE, copy_bytes, dump, with_numpy, with_tensorflow
+from peers import copy_bytes, dump, with_numpy, with_tensorflow
 from rows.arrays import our_open, our_save, safetensors_read, safetensors_save, saving
 from rows.wide import cold
 
@@ -122,7 +122,7 @@ ROWS = [
         "One tensor of 5.8 GB, transposed, cold cache",
         "call",
         models.huge_h5,
-        partial(cold, converting(transpose=TRANSPOSE)),
+        partial(cold, converting(transpose={"*": (1, 0)})),
         {},
         floor=partial(cold, copy_bytes),
     ),
