@@ -84,6 +84,44 @@ def test_every_kind_of_chunk_index(path, rng, libver, growing):
     assert_same(read(path), dict.fromkeys(("many", "one", "larger"), values))
 
 
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("written", [np.s_[:], np.s_[:, 5:40]])
+def test_chunks_along_a_growing_last_axis(path, rng, libver, written, chunk_route):
+    values = np.zeros((7, 45), "f4")
+    values[written] = random_array(rng, values[written].shape)
+    with h5py.File(path, "w", libver=libver, userblock_size=512) as file:
+        storage = {"chunks": (2, 4), "maxshape": (11, None), "fletcher32": True, "compression": 1}
+        file.create_dataset("w", values.shape, "f4", **storage)[written] = values[written]
+    assert_same(read(path), {"w": values})
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_lzf_with_copies_of_every_length_and_distance(path, rng, shuffle):
+    data = bytearray(rng.bytes(9000))
+    while len(data) < 400_000:
+        distance = int(rng.integers(1, rng.choice([4, 9000])))
+        for _ in range(rng.integers(1, rng.choice([12, 600]))):
+            data.append(data[-distance])
+        data += rng.bytes(int(rng.integers(70)))
+    tensors = {"repeats": np.frombuffer(data[:400_000], "u4"), "noise": random_array(rng, (999,))}
+    with h5py.File(path, "w") as file:
+        for name, values in tensors.items():
+            file.create_dataset(name, data=values, compression="lzf", shuffle=shuffle)
+        assert file["repeats"].id.get_storage_size() < 400_000
+    assert_same(read(path), tensors)
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [b"\x08abc", b"\0a\xa0\1", b"\0a\xe0", b"\0a\xe0\0", b"\0a\xc0\0", b"\0a\x80\0", b"\xc0\0"],
+)
+def test_lzf_that_is_cut_off_or_reaches_outside(path, stream):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", (8,), "u1", compression="lzf").id.write_direct_chunk((0,), stream)
+    with pytest.raises(bw.SourceError, match="has the wrong size"):
+        read(path)
+
+
 @pytest.mark.parametrize("dtype", ["<f4", ">i2"])
 def test_what_was_never_written_is_the_fill_value_and_is_noted(path, rng, dtype, chunk_route):
     with h5py.File(path, "w", userblock_size=512) as file:

@@ -78,12 +78,12 @@ def test_the_library_is_not_given_a_short_chunk(path, rng, storage):
     with h5py.File(path, "w") as file:
         mask, half = library_dataset(file, "a", storage, values, 4).id.read_direct_chunk((0, 0))
         library_dataset(file, "w", storage, values).id.write_direct_chunk((0, 0), half, mask)
-    refused(path, "a chunk of 'w' has the wrong size")
+    refused(path, "a chunk of 'w' (has the wrong size|does not have the size)")
 
 
 def test_the_library_is_not_given_a_long_chunk(path):
     with h5py.File(path, "w") as file:
-        dataset = library_dataset(file, "w", "growing gzip", np.zeros((8, 64)))
+        dataset = library_dataset(file, "w", "scale-offset and gzip", np.zeros((8, 64)))
         dataset.id.write_direct_chunk((0, 0), zlib.compress(bytes(1 << 20)))
     refused(path, "a chunk of 'w' has the wrong size")
 

@@ -122,6 +122,26 @@ def test_octaves_wrong_size_for_a_small_character_matrix(path):
     assert_same(read(path), {"w": np.ones((1, 2))})
 
 
+@pytest.mark.parametrize("compress", [False, True])
+def test_cells_of_one_size_keep_their_own_class_shape_and_values(path, rng, compress):
+    forms = [((2, 3), "float32"), ((3, 2), "float32"), ((2, 3), "int32"), ((1, 3), "float64")]
+    forms += [((1, 1), "int32"), ((1, 1), "float32"), ((1, 2), "complex64"), ((0, 3), "float32")]
+    arrays = [random_array(rng, *forms[i]) for i in rng.integers(len(forms), size=200)]
+    cell = np.fromiter(arrays, object)
+    scipy.io.savemat(path, {"c": cell, "d": cell[::-1]}, do_compression=compress)
+    expected = {f"c/{i}": a for i, a in enumerate(arrays)}
+    assert_same(read(path), expected | {f"d/{i}": a for i, a in enumerate(arrays[::-1])})
+
+
+def test_octave_text_gives_the_nearest_double(path, rng):
+    values = rng.integers(0, 0x7FF << 52, 5000, np.uint64).view("f8")
+    words = [*map(repr, values.tolist()), *(f"{-value:.25g}" for value in values)]
+    words += ["4.9e-324", "1e-400", "-1e999", "+1.5", "Inf", "-Inf", "-0", ".5", "5.", "1E3"]
+    head = f"# name: w\n# type: matrix\n# rows: 1\n# columns: {len(words)}\n"
+    path.write_text(f"{head} {' '.join(words)}\n")
+    assert_same(read(path), {"w": np.array([list(map(float, words))])})
+
+
 def test_a_later_variable_replaces_an_earlier_one(path):
     v5 = V5()
     v5.write(path, v5.array("w", np.ones((1, 1))), v5.array("w", np.zeros((2, 2))))

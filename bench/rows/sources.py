@@ -59,6 +59,25 @@ def vgg19_deflated_npz(path: Path, tiny: bool) -> None:
         np.savez_compressed(file, **_vgg19(tiny))
 
 
+def many_npz(path: Path, tiny: bool) -> None:
+    import numpy as np
+
+    with path.open("wb") as file:
+        np.savez(file, **dict(models.weights(models.many_shapes(10 if tiny else 20_000))))
+
+
+def vgg19_gguf(path: Path, tiny: bool) -> None:
+    import binweights
+
+    binweights.save(_vgg19(tiny), path, to="gguf")
+
+
+def with_gguf(src: str, dst: str) -> None:
+    import gguf
+
+    dump(((tensor.name, tensor.data) for tensor in gguf.GGUFReader(src).tensors), dst)
+
+
 def graph_with_tensorflow(src: str, dst: str) -> None:
     import tensorflow as tf
 
@@ -109,6 +128,16 @@ ROWS = [
     row("from-safetensors", "safetensors", vgg19_safetensors, "safetensors", with_safetensors),
     row("from-npz", ".npz", vgg19_npz, "NumPy", npz_with_numpy),
     row("from-npz-deflated", "compressed .npz", vgg19_deflated_npz, "NumPy", npz_with_numpy),
+    row("from-gguf", "GGUF", vgg19_gguf, "gguf", with_gguf),
+    Row(
+        "from-npz-many",
+        ".npz of 20,000 tiny tensors",
+        "call",
+        many_npz,
+        converting(),
+        {"NumPy": npz_with_numpy},
+        1,
+    ),
     Row(
         "inspect-stats",
         "Statistics of large safetensors",

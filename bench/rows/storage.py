@@ -14,6 +14,49 @@ def vgg19_gzip(path: Path, tiny: bool) -> None:
     models.write_h5(path, models.weights(models.vgg19_shapes(tiny)), compression="gzip")
 
 
+def vgg19_lzf(path: Path, tiny: bool) -> None:
+    tensors = models.weights(models.vgg19_shapes(tiny))
+    models.write_h5(path, tensors, compression="lzf", shuffle=True)
+
+
+def many_mat(path: Path, tiny: bool, in_cell: bool = False) -> None:
+    import numpy as np
+    import scipy.io
+
+    arrays = [values for _, values in models.weights(models.many_shapes(10 if tiny else 20_000))]
+    cell = np.fromiter(arrays, object)
+    variables = {"cell": cell} if in_cell else {f"v{i}": values for i, values in enumerate(arrays)}
+    scipy.io.savemat(path, variables, appendmat=False, do_compression=True)
+
+
+def many_in_cell_mat(path: Path, tiny: bool) -> None:
+    many_mat(path, tiny, True)
+
+
+def octave_text(path: Path, tiny: bool) -> None:
+    import numpy as np
+
+    rows, columns = (3, 3) if tiny else (1021, 2053)
+    head = f"Created by Octave\nname: w\ntype: matrix\nrows: {rows}\ncolumns: {columns}"
+    np.savetxt(
+        path, np.random.default_rng(0).standard_normal((rows, columns)), "%.17g", header=head
+    )
+
+
+def many_with_scipy(src: str, dst: str) -> None:
+    import scipy.io
+
+    found = scipy.io.loadmat(src, appendmat=False)
+    named = enumerate(found["cell"].flat) if "cell" in found else list(found.items())[3:]
+    dump(((name, values.copy("C")) for name, values in named), dst)
+
+
+def text_with_numpy(src: str, dst: str) -> None:
+    import numpy as np
+
+    dump([("w", np.loadtxt(src))], dst)
+
+
 def _matconvnet_weights(tiny: bool) -> Iterator[tuple[str, Any]]:
     """There a dense layer is a convolution that covers its input."""
     shapes = models.vgg19_shapes(tiny)
@@ -104,15 +147,19 @@ def mat_row(name: str, title: str, make, label: str, peer, target: float, floor=
     return Row(name, title, "call", make, converting(), peers, target, floor)
 
 
+def plain_row(name: str, title: str, make, label: str, peer, target: float) -> Row:
+    return Row(name, title, "call", make, converting(), {label: peer}, target)
+
+
 ROWS = [
-    Row(
-        "h5-gzip",
-        "Large H5, gzip chunks",
-        "call",
-        vgg19_gzip,
-        converting(),
-        {"h5py": with_numpy},
-        2,
+    plain_row("h5-gzip", "Large H5, gzip chunks", vgg19_gzip, "h5py", with_numpy, 2),
+    plain_row("h5-lzf", "Large H5, LZF chunks", vgg19_lzf, "h5py", with_numpy, 1),
+    plain_row(
+        "mat-cell", ".mat v7, 20,000 tiny cells", many_in_cell_mat, "scipy", many_with_scipy, 1
+    ),
+    plain_row("mat-many", ".mat v7, 20,000 tiny variables", many_mat, "scipy", many_with_scipy, 1),
+    plain_row(
+        "octave", "Octave text of 2 million values", octave_text, "NumPy", text_with_numpy, 1
     ),
     mat_row("mat-v6", "Large .mat, uncompressed", vgg19_mat_v6, "scipy", with_scipy, 2, copy_bytes),
     mat_row(

@@ -25,6 +25,14 @@ def long_integers(path: Path, tiny: bool) -> None:
     _write(path, {"ids": (16_000_057,)}, tiny, lambda values: (values * 1e6).astype("i8"))
 
 
+def halves(path: Path, tiny: bool) -> None:
+    _write(path, {"w": (5003, 4999)}, tiny, lambda values: values.astype("f2"))
+
+
+def flags(path: Path, tiny: bool) -> None:
+    _write(path, {"mask": (5003, 4999)}, tiny, lambda values: (values > 0).astype("f4"))
+
+
 def triples(path: Path, tiny: bool) -> None:
     _write(path, {"w": (4099, 2731, 3)}, tiny, lambda values: values)
 
@@ -99,6 +107,8 @@ ROWS = [
         partial(copy_bytes, share=0.5),
     ),
     file_row("wide-ids", "int64 to int32, checked", long_integers, "NumPy", "int32", False),
+    file_row("wide-widened", "float16 to float32", halves, "PyTorch", "float32", False),
+    file_row("wide-flags", "float32 to bool, checked", flags, "NumPy", "bool", False),
     file_row(
         "wide-cold", "Odd shapes, cold cache", models.odd_h5, "PyTorch", "float16", True, cold
     ),

@@ -1,6 +1,7 @@
 #include "hdf5_filters.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
 
 namespace binweights::core {
@@ -57,23 +58,33 @@ std::uint32_t fletcher32(const std::uint8_t* data, std::size_t size, std::uint32
   return high << 16 | low;
 }
 
-std::int64_t lzf_size(const std::uint8_t* data, std::size_t size) {
-  std::int64_t content = 0;
-  std::size_t at = 0;
-  while (at + 1 < size) {  // Each step takes at least two bytes.
-    const std::uint8_t control = data[at];
-    if (control < 0x20) {  // Bytes as they are.
-      content += control + 1;
-      at += control + 2U;
-    } else if (control < 0xE0) {  // A copy of earlier ones.
-      content += (control >> 5) + 2;
-      at += 2;
-    } else {  // A long copy.
-      content += data[at + 1] + 9;
-      at += 3;
+std::int64_t unpack_lzf(const std::uint8_t* data, std::size_t size, std::uint8_t* content,
+                        std::size_t room) {
+  constexpr std::size_t kLongestLiteral = 32;
+  std::size_t done = 0;
+  for (std::size_t at = 0; at < size;) {
+    const std::size_t control = data[at++];
+    if (control < kLongestLiteral) {  // Bytes as they are.
+      const std::size_t length = control + 1;
+      const std::size_t most = std::min(size - at, room - done);
+      if (length > most) return -1;
+      if (most >= kLongestLiteral) {
+        std::memcpy(content + done, data + at, kLongestLiteral);  // A fixed size needs no call.
+      } else {
+        std::memcpy(content + done, data + at, length);
+      }
+      at += length;
+      done += length;
+      continue;
     }
+    std::size_t length = (control >> 5) + 2;  // A copy of earlier bytes, which may overlap itself.
+    if (length == 9 && at < size) length += data[at++];
+    if (at == size) return -1;
+    const std::size_t distance = ((control & 31) << 8 | data[at++]) + 1;
+    if (distance > done || length > room - done) return -1;
+    for (; length != 0; --length, ++done) content[done] = content[done - distance];
   }
-  return at == size ? content : -1;
+  return static_cast<std::int64_t>(done);
 }
 
 }  // namespace binweights::core

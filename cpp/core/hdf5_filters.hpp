@@ -14,7 +14,8 @@ void unshuffle(const std::uint8_t* planes, std::uint8_t* values, std::size_t cou
 // Both halves are reduced modulo 65535, where HDF5 may store 65535 for 0.
 std::uint32_t fletcher32(const std::uint8_t* data, std::size_t size, std::uint32_t previous);
 
-// The size of an LZF stream's content, or -1 if the stream is cut off.
-std::int64_t lzf_size(const std::uint8_t* data, std::size_t size);
+// Returns the size of an LZF stream's content, or -1 if it is malformed or does not fit.
+std::int64_t unpack_lzf(const std::uint8_t* data, std::size_t size, std::uint8_t* content,
+                        std::size_t room);
 
 }  // namespace binweights::core

@@ -128,19 +128,29 @@ To guarded_cast(From x) {
 template <class From, class To>
 CastCounts cast_exactly(const std::byte* in, std::byte* out, std::size_t count) {
   using In = std::conditional_t<std::is_same_v<From, Bool>, std::uint8_t, From>;
-  using Out = std::conditional_t<std::is_same_v<To, Bool>, std::uint8_t, To>;
   std::uint32_t refused = 0;
   for (std::size_t i = 0; i < count; ++i) {
     auto x = load<In>(in + i * sizeof(In));
     if constexpr (std::is_same_v<From, Bool>) x = x != 0 ? 1 : 0;
-    const auto y = guarded_cast<Out>(x);
-    store(out + i * sizeof(Out), y);
+    const auto y = guarded_cast<To>(x);
+    store(out + i * sizeof(To), y);
     refused |= guarded_cast<In>(y) != x ? 1 : 0;
-    if constexpr (std::is_same_v<To, Bool>) refused |= y > 1 ? 1 : 0;
-    if constexpr (std::is_signed_v<In> && !std::is_signed_v<Out>) refused |= x < 0 ? 1 : 0;
-    if constexpr (!std::is_signed_v<In> && std::is_signed_v<Out>) refused |= y < 0 ? 1 : 0;
+    if constexpr (std::is_signed_v<In> && !std::is_signed_v<To>) refused |= x < 0 ? 1 : 0;
+    if constexpr (!std::is_signed_v<In> && std::is_signed_v<To>) refused |= y < 0 ? 1 : 0;
   }
   return {refused, 0};
+}
+
+template <class From>
+CastCounts cast_to_bool(const std::byte* in, std::byte* out, std::size_t count) {
+  std::uint32_t valid = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto x = load<From>(in + i * sizeof(From));
+    const std::uint32_t one = x == 1 ? 1 : 0;
+    store(out + i, static_cast<std::uint8_t>(one));
+    valid += one + (x == 0 ? 1 : 0);
+  }
+  return {count - valid, 0};
 }
 
 template <class From, class To>
@@ -149,6 +159,8 @@ constexpr Cast cast_between() {
   constexpr bool kFloats = kIsFloat<From> && kIsFloat<To>;
   if constexpr (std::is_same_v<From, To> || (kHalf && (!kFloats || sizeof(To) == 8))) {
     return nullptr;
+  } else if constexpr (std::is_same_v<To, Bool>) {
+    return cast_to_bool<From>;
   } else if constexpr (!kFloats) {
     return cast_exactly<From, To>;
   } else if constexpr (!kHalf) {

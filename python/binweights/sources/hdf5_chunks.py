@@ -13,34 +13,43 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from h5py import h5d, h5s
-from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_SHUFFLE
+from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_LZF, FILTER_SHUFFLE
 
-from .._core.codecs import fletcher32, unshuffle
+from .._core.codecs import fletcher32, unpack_lzf, unshuffle
 from ..dtypes import ITEM_SIZE
 from ..errors import SourceError, damaged
 from ..tensor import Memory, Shape, View, row_major
 from .expansion import Place, Store
-from .hdf5_file import Hdf5File
+from .hdf5_file import Hdf5File, explaining
 from .inflate import inflate, inflate_whole
 
 Filter: TypeAlias = tuple[int, int, tuple[int, ...], bytes]  # Number, flags, parameters, name.
 
 _PIECE_BYTES = 1 << 20  # Small chunks are joined into pieces of up to this size.
 MAX_CHUNK_BYTES = 2 << 20  # Larger ones are decoded into the spool when the file is opened.
-_ORDER = (FILTER_SHUFFLE, FILTER_DEFLATE, FILTER_FLETCHER32)
+_ORDER = (FILTER_SHUFFLE, FILTER_LZF, FILTER_DEFLATE, FILTER_FLETCHER32)
+_COMPRESSORS = {FILTER_LZF, FILTER_DEFLATE}
 
 
-def understands(filters: Sequence[Filter], dtype: str, dataset: h5d.DatasetID) -> bool:
-    """Whether `Chunks` can read the dataset. The library reads the rest, on one thread."""
+def reader_of(
+    filters: Sequence[Filter], dtype: str, chunk: Shape, dataset: h5d.DatasetID
+) -> type[Chunks] | None:
+    """None for a dataset that is left to the library, which reads on one thread."""
     numbers = [number for number, *_ in filters]
+    is_small = prod(chunk) * ITEM_SIZE[dtype] <= MAX_CHUNK_BYTES
+    if (
+        numbers != [number for number in _ORDER if number in numbers]
+        or any(f[2] != (ITEM_SIZE[dtype],) for f in filters if f[0] == FILTER_SHUFFLE)
+        or (FILTER_LZF in numbers and (FILTER_DEFLATE in numbers or not is_small))
+        or not hasattr(dataset, "chunk_iter")
+    ):
+        return None
+    # The index for one growing axis reports wrong positions, unless that axis is the first.
     limits = dataset.get_space().get_simple_extent_dims(True)
-    return (
-        numbers == [number for number in _ORDER if number in numbers]
-        and all(f[2] == (ITEM_SIZE[dtype],) for f in filters if f[0] == FILTER_SHUFFLE)
-        and hasattr(dataset, "chunk_iter")
-        # The index for one growing axis reports wrong positions, unless that axis is the first.
-        and (limits.count(h5s.UNLIMITED) != 1 or limits[0] == h5s.UNLIMITED)
-    )
+    if limits.count(h5s.UNLIMITED) != 1 or limits[0] == h5s.UNLIMITED:
+        return Chunks
+    count = prod(-(-n // c) for n, c in zip(dataset.shape, chunk, strict=True))
+    return _LookedUp if filters and is_small and dataset.get_num_chunks() == count else None
 
 
 def piece_shape(shape: Shape, chunk: Shape, dtype: str, turned: bool) -> Shape:
@@ -131,17 +140,20 @@ class Chunks:
                 raise self._damaged("lies outside the dataset")
             if base + address + size > end:
                 self._file.require(base + address, size, self._what)
-            applied = self._applied[mask & masks]
-            content = size - 4 * (FILTER_FLETCHER32 in applied)
-            if content != self._nbytes and not (
-                FILTER_DEFLATE in applied and 0 < content < 2 * self._nbytes + 1024
-            ):
-                raise self._damaged("has the wrong size")
+            self._check_size(size, mask & masks)
             index = indexes[tuple(map(floordiv, start, box))]
             index.extend((base + address, size, mask & masks, *start))
 
         dataset.chunk_iter(record)
         return indexes
+
+    def _check_size(self, size: int, mask: int) -> None:
+        applied = self._applied[mask]
+        content = size - 4 * (FILTER_FLETCHER32 in applied)
+        if content != self._nbytes and not (
+            applied & _COMPRESSORS and 0 < content < 2 * self._nbytes + 1024
+        ):
+            raise self._damaged("has the wrong size")
 
     def _gap(self, index: array[int], start: Shape, extent: Shape) -> Shape | None:
         """The start of a chunk in this piece that was never written, if there is one."""
@@ -163,15 +175,23 @@ class Chunks:
             values[place] = np.ndarray(self._chunk, item, self._decode(offset, size, mask))
         return values
 
+    def _fetch(self, offset: int, size: int, mask: int) -> tuple[int, bytes]:
+        """A chunk's mask and stored bytes."""
+        return mask, self._file.read(offset, size, self._what)
+
     def _decode(self, offset: int, size: int, mask: int) -> bytes:
+        mask, data = self._fetch(offset, size, mask)
         applied = self._applied[mask]
         if FILTER_FLETCHER32 in applied:
-            size -= 4
-        data = self._file.read(offset, size, self._what)
-        if FILTER_FLETCHER32 in applied:
-            self._check(fletcher32(data, 0), offset + size)
+            data, stored = data[:-4], data[-4:]
+            self._check(fletcher32(data, 0), stored)
         if FILTER_DEFLATE in applied:
             data = inflate_whole(data, self._nbytes, self._file.path, self._what)
+        if (
+            FILTER_LZF in applied
+            and len(data := unpack_lzf(data, self._nbytes) or b"") != self._nbytes
+        ):
+            raise self._damaged("has the wrong size")
         return unshuffle(data, self._width) if FILTER_SHUFFLE in applied else data
 
     def _spooled(self, view: View, offset: int, size: int, mask: int, store: Store) -> View:
@@ -183,7 +203,7 @@ class Chunks:
             for i in range(0, size, _PIECE_BYTES):
                 piece = self._file.read(offset + i, min(_PIECE_BYTES, size - i))
                 checksum = fletcher32(piece, checksum)
-            self._check(checksum, offset + size)
+            self._check(checksum, self._file.read(offset + size, 4, self._what))
         if FILTER_DEFLATE in applied:
             place = store(self._inflated(offset, size))
         if FILTER_SHUFFLE in applied:
@@ -209,8 +229,7 @@ class Chunks:
             length = min(step, count - first)
             yield unshuffle(b"".join(file.read(plane, length) for plane in planes), self._width)
 
-    def _check(self, checksum: int, offset: int) -> None:
-        data = self._file.read(offset, 4, self._what)
+    def _check(self, checksum: int, data: bytes) -> None:
         for order in ("little", "big"):  # Releases before 1.6.3 swapped the bytes of each half.
             low, high = (int.from_bytes(half, order) % 65535 for half in (data[:2], data[2:]))
             if checksum == high << 16 | low:
@@ -219,3 +238,27 @@ class Chunks:
 
     def _damaged(self, problem: str) -> SourceError:
         return damaged(self._file.path, f"{self._what} {problem}")
+
+
+class _LookedUp(Chunks):
+    """Filtered chunks, all written, which the library fetches by position.
+
+    In the index, a chunk's number stands in for its offset.
+    """
+
+    def _index(self, dataset: h5d.DatasetID, box: Shape) -> dict[Shape, array[int]]:
+        masks = len(self._applied) - 1
+        dataset.chunk_iter(lambda chunk: self._check_size(chunk.size, chunk.filter_mask & masks))
+        self._dataset = dataset
+        self._starts = [start for start, _ in boxes(self._shape, self._chunk)]
+        indexes: dict[Shape, array[int]] = defaultdict(partial(array, "Q"))
+        for number, start in enumerate(self._starts):
+            indexes[tuple(map(floordiv, start, box))].extend((number, 0, 0, *start))
+        return indexes
+
+    def _fetch(self, offset: int, size: int, mask: int) -> tuple[int, bytes]:
+        with explaining(self._file.path):
+            mask, data = self._dataset.read_direct_chunk(self._starts[offset])
+        mask &= len(self._applied) - 1
+        self._check_size(len(data), mask)
+        return mask, data

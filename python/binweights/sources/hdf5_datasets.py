@@ -13,7 +13,7 @@ from h5py import h5d, h5s, h5t, h5z
 from ..dtypes import ITEM_SIZE, from_numpy, to_numpy
 from ..errors import SourceError, damaged
 from ..tensor import Array, Shape, Skipped, Tensor, View, row_major, stored
-from .hdf5_chunks import Chunks, boxes, piece_shape, understands
+from .hdf5_chunks import boxes, piece_shape, reader_of
 from .hdf5_file import Hdf5File, explaining
 from .hdf5_library import check_once
 
@@ -78,8 +78,8 @@ class Datasets:
                     refuse = partial(_refuse, hdf5.file.path, name, number, label)
                     extent = piece_shape(shape, ones, dtype, False)
                     return tuple(self._view(refuse, element, *box) for box in boxes(shape, extent))
-            if element.plain and understands(filters, dtype, dataset):
-                chunks = Chunks(hdf5, name, dtype, element.big_endian, shape, chunk, filters)
+            if element.plain and (reader := reader_of(filters, dtype, chunk, dataset)):
+                chunks = reader(hdf5, name, dtype, element.big_endian, shape, chunk, filters)
                 return chunks.views(dataset, lambda start: read(start, ones).tobytes())
             read = partial(_after, check_once(hdf5, name, dataset), read)
         elif size != prod(shape) * dataset.get_type().get_size():

@@ -15,7 +15,7 @@ from typing import Any
 from h5py import h5d, h5z
 from isal import igzip_lib
 
-from .._core.codecs import lzf_size, unshuffle
+from .._core.codecs import unpack_lzf, unshuffle
 from ..errors import damaged
 from .hdf5_file import Hdf5File, explaining
 
@@ -85,10 +85,12 @@ def _comes_to(data: bytes, filters: list[tuple[int, tuple[int, ...]]], nbytes: i
             if filters and 1 < parameters[0] <= len(data):
                 end = len(data) - len(data) % parameters[0]
                 data = unshuffle(data[:end], parameters[0]) + data[end:]
-        elif number in (h5z.FILTER_LZF, h5z.FILTER_SZIP):
-            is_lzf = number == h5z.FILTER_LZF
-            size = lzf_size(data) if is_lzf else int.from_bytes(data[:4], "little")
-            # Only the shuffle keeps the size, and no more is known of what these two hold.
+        elif number == h5z.FILTER_LZF:
+            if not (data := unpack_lzf(data, _most(nbytes)) or b""):
+                return False
+        elif number == h5z.FILTER_SZIP:
+            size = int.from_bytes(data[:4], "little")
+            # Only the shuffle keeps the size, and no more is known of what this holds.
             is_whole = all(inner == h5z.FILTER_SHUFFLE for inner, _ in filters)
             return size == nbytes if is_whole else 0 < size <= _most(nbytes)
         elif number == h5z.FILTER_SCALEOFFSET:

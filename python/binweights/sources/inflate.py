@@ -37,6 +37,8 @@ class Inflater:
 
     def until(self, end: int) -> Iterator[bytes]:
         """All that comes out of the bytes before `end`, or before the stream's own end."""
+        # Room for the most is set aside on each call, which a small stream must not pay for.
+        most = min(2 * _PIECE_BYTES, (16 << 10) + 8 * (end - self.position))
         while not self.stream.eof:
             data = b""
             if self.stream.needs_input:
@@ -45,7 +47,7 @@ class Inflater:
                 size = min(_PIECE_BYTES, end - self.position)
                 data = self.file.read(self.position, size, self.what)
                 self.position += size
-            yield _feed(self.stream, data, 2 * _PIECE_BYTES, self.file.path, self.what)
+            yield _feed(self.stream, data, most, self.file.path, self.what)
 
 
 def inflate_whole(data: bytes, size: int, path: str, what: str) -> bytes:

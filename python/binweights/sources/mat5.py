@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from functools import partial
 from math import prod
+from operator import itemgetter
 from typing import NamedTuple
 
 from ..dtypes import ITEM_SIZE
@@ -51,14 +52,15 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
         elements.append(element)
     compressed = [element for element in elements if element.kind == _COMPRESSED]
     places = _inflate_all(source, file, compressed, order) if compressed else {}
+    # Many variables may share a file, and so its walker's window.
+    files = {inflated.fd: inflated for inflated, _ in sorted(places.values(), key=itemgetter(1))}
+    walkers = {fd: _Walker(tree, inflated, order) for fd, inflated in files.items()}
     for element in elements:
         if element.kind == _MATRIX:
             walker.variable(element)
         else:
             inflated, start = places[element]
-            kind, size = struct.unpack(f"{order}II", inflated.read(start, 8))
-            content = _Element(kind, start + 8, min(size, inflated.size - start - 8))
-            _Walker(tree, inflated, order).variable(content)
+            walkers[inflated.fd].inflated_variable(start, inflated.size)
     tree.finish(options)
 
 
@@ -102,12 +104,15 @@ class _Walker:
         self._file = file
         self._order = order
         self._tag = struct.Struct(f"{order}II").unpack
-        self._window = Window(file)
+        self._read = Window(file).read
+        # By an element's size, the last real array in a cell or struct, and all that came before
+        # its values. Another with the same bytes there differs only in where its values lie.
+        self._known: dict[int, tuple[bytes, Tensor]] = {}
 
     def elements(self, parent: _Element) -> Iterator[_Element]:
         offset, end = parent.offset, parent.offset + parent.size
         while offset < end:
-            kind, size = self._tag(self._read(offset, 8))
+            kind, size = self._tag(self._read(offset, offset + 8))
             if kind >> 16:  # Up to four bytes share their tag.
                 kind, start, size, step = kind & 0xFFFF, offset + 4, kind >> 16, 8
             else:
@@ -116,7 +121,7 @@ class _Walker:
             if start + size > end or start + size > offset:
                 self._file.require(start, size, "a variable")
                 raise damaged(self._file.path, "an element is larger than what holds it")
-            yield _Element(kind, start, size)
+            yield tuple.__new__(_Element, (kind, start, size))  # Three times as fast.
 
     def variable(self, element: _Element) -> None:
         if element.size:
@@ -127,13 +132,26 @@ class _Walker:
             elif _CLASSES.get(flags & 0xFF) != "uint8":  # The private data of objects has none.
                 raise damaged(self._file.path, "a variable has no name")
 
+    def inflated_variable(self, start: int, end: int) -> None:
+        kind, size = self._tag(self._read(start, start + 8))
+        self.variable(_Element(kind, start + 8, min(size, end - start - 8)))
+
     def _child(self, siblings: Iterator[_Element], depth: int, name: str) -> Value:
         element = self._next(siblings)
+        kind, offset, size = element
+        if kind == _MATRIX and (known := self._known.get(size)):
+            header, like = known
+            if self._read(offset, start := offset + len(header)) == header:
+                views = (like.views[0]._replace(offset=start),)
+                return like._replace(name=name, source_name=name, views=views)
         parts = self._parts(element)
-        if element.size == 0:
+        if size == 0:
             return Tensor(name, name, "float64", (0, 0), ())
         flags, shape, _ = self._header(parts)
-        return self._content(name, flags, shape, parts, depth)
+        value = self._content(name, flags, shape, parts, depth)
+        if isinstance(value, Tensor) and value.views and not flags & _COMPLEX:
+            self._known[element.size] = self._read(element.offset, value.views[0].offset), value
+        return value
 
     def _parts(self, element: _Element) -> Iterator[_Element]:
         if element.kind != _MATRIX:
@@ -186,7 +204,7 @@ class _Walker:
 
     def _characters(self, data: _Element) -> str:
         encoding = _ENCODINGS.get(data.kind, "utf-8").format("le" if self._order == "<" else "be")
-        return self._read(data.offset, data.size).decode(encoding, "replace")
+        return self._read(data.offset, data.offset + data.size).decode(encoding, "replace")
 
     def _next(self, parts: Iterator[_Element]) -> _Element:
         element = next(parts, None)
@@ -198,11 +216,8 @@ class _Walker:
         _, offset, size = self._next(parts)
         if size > _MAX_HEADER_BYTES:
             raise self._tree.source.too_large("an array's header is too long", _MAX_HEADER_BYTES)
-        return self._read(offset, size)
+        return self._read(offset, offset + size)
 
     def _integers(self, parts: Iterator[_Element]) -> tuple[int, ...]:
         data = self._bytes(parts)
         return struct.unpack_from(f"{self._order}{len(data) // 4}i", data)
-
-    def _read(self, offset: int, size: int) -> bytes:
-        return self._window.read(offset, offset + size)

@@ -116,7 +116,7 @@ class Tree:
                 if leaf.name in names:
                     raise damaged(self.source.path, f"two of its arrays are called {leaf.name!r}")
                 names.add(leaf.name)
-                self.source.add(leaf)
+                self.source.tensors.append(leaf)  # `expect` has counted it.
             else:
                 self.source.skip(
                     leaf.source_name, "text" if isinstance(leaf, Text) else leaf.reason
@@ -131,7 +131,7 @@ class Tree:
 def leaves(value: Value | None) -> Iterator[Tensor | Text | Skipped]:
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:
-            yield from leaves(child)
+            yield from (child,) if type(child) is Tensor else leaves(child)
     elif value is not None:
         yield value
 

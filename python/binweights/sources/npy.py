@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import warnings
+from functools import lru_cache
 
 from ..dtypes import ITEM_SIZE
 from ..errors import SourceError, damaged
@@ -52,6 +53,7 @@ def describe(source: Source, file: File, start: int, end: int, name: str) -> Non
     source.add(stored(name, dtype, shape, file, offset, strides, order == ">"))
 
 
+@lru_cache(maxsize=64)  # The members of an archive share a few.
 def _header(data: bytes) -> tuple[str, bool, tuple[int, ...]] | None:
     text = re.sub(r"(?<=[0-9])L", "", data.decode("latin-1"))  # Python 2 wrote (3L, 4L).
     try:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
+from .._core.codecs import parse_doubles
 from ..dtypes import INTEGERS, ITEM_SIZE
 from ..errors import SourceError, damaged
 from ..files import File
@@ -205,9 +206,8 @@ class _Parser:
         code, left, rest = _CODES[dtype], count * ITEM_SIZE[dtype], b""
         for piece in self._scanner.data():
             text, _, rest = (rest + piece.translate(_SEPARATORS)).rpartition(b" ")
-            words = text.replace(b"NA", b"nan").split()
             try:
-                values = array(code, map(float if code in "df" else int, words)).tobytes()
+                values = _values(text, code)
             except (ValueError, OverflowError):
                 raise damaged(self._path, f"{name!r} holds something other than {dtype}") from None
             left -= len(values)
@@ -268,3 +268,10 @@ def _spread(diagonal: bytes, width: int, rows: int, columns: int) -> Iterator[by
         last = start + width == len(diagonal)
         zeros = width * (rows * columns - row * (columns + 1) - 1 if last else columns)
         yield from (bytes(min(_BLOCK_BYTES, left)) for left in range(zeros, 0, -_BLOCK_BYTES))
+
+
+def _values(text: bytes, code: str) -> bytes:
+    if code not in "df":
+        return array(code, map(int, text.split())).tobytes()
+    doubles = parse_doubles(text.replace(b"NA", b"nan"))
+    return doubles if code == "d" else array("f", memoryview(doubles).cast("d")).tobytes()
