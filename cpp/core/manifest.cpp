@@ -24,7 +24,7 @@ void append_string(std::string& json, std::string_view text) {
   for (;;) {
     const auto plain =
         static_cast<std::size_t>(std::find_if(text.begin(), text.end(), is_special) - text.begin());
-    json.append(text.data(), plain);
+    json.append(text.substr(0, plain));
     if (plain == text.size()) break;
     const char c = text[plain];
     json += c == '"' || c == '\\' ? std::string{'\\', c}
