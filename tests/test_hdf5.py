@@ -1,7 +1,10 @@
 """HDF5's ways of storing a dataset, against h5py."""
 
 import itertools
+import threading
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import h5py
@@ -12,6 +15,7 @@ import pytest
 import binweights as bw
 from binweights.engine import Engine
 from binweights.sources import Source, hdf5, hdf5_chunks
+from binweights.sources.hdf5_file import _Window
 from support import assert_same, flip_bit, random_array, read_by_manifest, write_h5
 
 DTYPES = ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?", "c8", "c16"]
@@ -93,6 +97,24 @@ def test_chunks_along_a_growing_last_axis(path, rng, libver, written, chunk_rout
         storage = {"chunks": (2, 4), "maxshape": (11, None), "fletcher32": True, "compression": 1}
         file.create_dataset("w", values.shape, "f4", **storage)[written] = values[written]
     assert_same(read(path), {"w": values})
+
+
+def test_threads_enter_the_library_one_at_a_time(path, rng, monkeypatch):
+    values = random_array(rng, (8, 64))
+    with h5py.File(path, "w", libver="latest") as file:
+        file.create_dataset("w", data=values, chunks=(4, 16), maxshape=(8, None), compression="lzf")
+    readinto, inside = _Window.readinto, threading.Lock()
+
+    def slowly(window, buffer):
+        assert inside.acquire(blocking=False)
+        time.sleep(0.001)
+        inside.release()
+        return readinto(window, buffer)
+
+    monkeypatch.setattr(_Window, "readinto", slowly)
+    with bw.open(path) as weights, ThreadPoolExecutor(4) as pool:
+        for found in pool.map(weights.get, "wwww"):
+            np.testing.assert_array_equal(found, values)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

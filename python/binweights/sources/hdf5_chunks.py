@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from h5py import h5d, h5s
+from h5py._objects import phil
 from h5py.h5z import FILTER_DEFLATE, FILTER_FLETCHER32, FILTER_LZF, FILTER_SHUFFLE
 
 from .._core.codecs import fletcher32, unpack_lzf, unshuffle
@@ -257,7 +258,8 @@ class _LookedUp(Chunks):
         return indexes
 
     def _fetch(self, offset: int, size: int, mask: int) -> tuple[int, bytes]:
-        with explaining(self._file.path):
+        # The library is not thread-safe, and h5py leaves this one call outside its own lock.
+        with phil, explaining(self._file.path):
             mask, data = self._dataset.read_direct_chunk(self._starts[offset])
         mask &= len(self._applied) - 1
         self._check_size(len(data), mask)
