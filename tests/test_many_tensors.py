@@ -109,3 +109,21 @@ def test_names_sort_by_folder_and_by_the_value_of_their_numbers(rng):
     ]
     assert sorted(names, key=natural_key) == sorted(names, key=parts)
     assert sorted(["a.b", "a10", "a/z", "a9"], key=natural_key) == ["a/z", "a.b", "a9", "a10"]
+
+
+def test_an_iterator_that_has_ended_is_not_asked_again(out):
+    class Epochs:
+        """Starts over once it has ended, as data loaders do."""
+
+        step = -1
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.step = (self.step + 1) % 3
+            if self.step == 2:
+                raise StopIteration
+            return f"t{self.step}", np.zeros(2)
+
+    assert [tensor.name for tensor in bw.save(Epochs(), out).tensors] == ["t0", "t1"]

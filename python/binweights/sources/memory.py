@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def read(source: Source, arrays: Any, options: SourceOptions) -> None:
                 iter(items), partial(_describe, source), None, sys.maxsize
             )
     else:
-        source.stream = _batches(source, iter(items))
+        source.stream = _batches(source, chain(items))  # Once that has ended, it stays so.
 
 
 def _batches(source: Source, items: Iterator[Any]) -> Iterator[list[Tensor]]:
