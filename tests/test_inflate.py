@@ -55,6 +55,12 @@ def test_any_content_comes_back_and_its_checksum_is_verified(inflated, rng, kind
             inflated(data[:-1] + bytes([data[-1] ^ 1]), threads)
 
 
+@pytest.mark.parametrize("size", [17_000, 40_000, 200_000, (1 << 20) + 100])
+def test_output_that_remains_after_the_last_input_is_taken(inflated, size):
+    data = zlib.compress(bytes(size))
+    assert inflated(data, 1) == inflated(data[2:-4], 1, bare=True) == bytes(size)
+
+
 def test_other_threads_do_most_of_the_work_on_weights(inflated, rng, monkeypatch):
     in_order = []
 
