@@ -127,3 +127,8 @@ def test_an_iterator_that_has_ended_is_not_asked_again(out):
             return f"t{self.step}", np.zeros(2)
 
     assert [tensor.name for tensor in bw.save(Epochs(), out).tensors] == ["t0", "t1"]
+
+
+def test_rows_of_a_report_hash_as_equal_tuples_do(out):
+    (row,) = bw.save({"a": np.zeros(2)}, out).tensors
+    assert hash(row) == hash(tuple(row))

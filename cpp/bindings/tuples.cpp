@@ -13,6 +13,10 @@ py::object copy_of(py::handle tuple) {
   const Py_ssize_t size = PyTuple_GET_SIZE(tuple.ptr());
   auto copy = py::reinterpret_steal<py::object>(type->tp_alloc(type, size));
   if (!copy) throw py::error_already_set();
+#if PY_VERSION_HEX >= 0x030E0000
+  // Tuples keep their hash, and the zero of new memory would be one.
+  reinterpret_cast<PyTupleObject*>(copy.ptr())->ob_hash = -1;
+#endif
   for (Py_ssize_t i = 0; i < size; ++i) {
     PyTuple_SET_ITEM(copy.ptr(), i, field(tuple, i).inc_ref().ptr());
   }
