@@ -133,6 +133,50 @@ def test_cells_of_one_size_keep_their_own_class_shape_and_values(path, rng, comp
     assert_same(read(path), expected | {f"d/{i}": a for i, a in enumerate(arrays[::-1])})
 
 
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("compress", [False, True])
+def test_variables_that_start_alike_keep_their_own_names_and_values(path, rng, order, compress):
+    v5 = V5(order)
+    variables, elements = {}, []
+    for i in range(3000):  # Enough for several runs of tiny streams, with larger ones between.
+        name = f"v{i}".ljust(rng.choice([2, 4, 5, 8, 9, 63, 200]), "_")
+        shape = [(1, 1), (2, 3), (3, 2), (1, 2, 3), (40, 40)][rng.integers(5)]
+        variables[name] = rng.integers(128, size=shape).astype(rng.choice(["f4", "i4"]))
+        storage = rng.choice(["int32", "float32", "uint32", "int8", "uint8"])
+        elements.append(v5.array(name, variables[name], storage))
+    v5.write(path, *(map(v5.compressed, elements) if compress else elements))
+    assert_same(read(path), variables)
+
+
+@pytest.mark.parametrize("write", [write_v5, write_v7])
+def test_structs_that_start_alike_keep_their_own_fields(path, rng, write):
+    fields = [str(field) for field in rng.choice(["a", "b"], 50)]
+    structs = [{field: i, "text": f"{i:02}", "cell": [-i]} for i, field in enumerate(fields)]
+    variables = {"c": structs} | {f"s{i}": item for i, item in enumerate(structs)}
+    expected = {
+        f"{prefix}{i}/{key}": np.full((1, 1), value, float)
+        for prefix in ("c/", "s")
+        for i, field in enumerate(fields)
+        for key, value in ((field, i), ("cell/0", -i))
+    }
+    assert_same(read(write(path, variables)), expected)
+
+
+def test_a_tiny_variable_is_checked_like_any_other(path, monkeypatch):
+    v5 = V5()
+    whole = v5.compressed(v5.array("w", np.ones((2, 2))))
+    short = struct.pack("<II", 15, len(whole) - 10) + whole[8:-2]
+    for element, message in [(short, "ends early"), (whole[:-1] + b"?", "cannot be inflated")]:
+        with pytest.raises(bw.BinweightsError, match=f"the variable at byte 128 {message}"):
+            bw.open(v5.write(path, element))
+    monkeypatch.setattr(expansion, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr(expansion, "MAX_RATIO", 1)
+    zeros = [v5.compressed(v5.array(f"w{i}", np.zeros((100, 100)))) for i in range(14)]
+    assert len(read(v5.write(path, *zeros[:13]))) == 13
+    with pytest.raises(bw.BinweightsError, match="would expand past the limit"):
+        bw.open(v5.write(path, *zeros))
+
+
 def test_octave_text_gives_the_nearest_double(path, rng):
     values = rng.integers(0, 0x7FF << 52, 5000, np.uint64).view("f8")
     words = [*map(repr, values.tolist()), *(f"{-value:.25g}" for value in values)]

@@ -33,6 +33,14 @@ def many_in_cell_mat(path: Path, tiny: bool) -> None:
     many_mat(path, tiny, True)
 
 
+def many_in_structs_mat(path: Path, tiny: bool) -> None:
+    import scipy.io
+
+    arrays = (values for _, values in models.weights(models.many_shapes(10 if tiny else 20_000)))
+    layers = [{"name": f"l{i}", "w": w, "b": next(arrays)} for i, w in enumerate(arrays)]
+    scipy.io.savemat(path, {"layers": layers}, appendmat=False, do_compression=True)
+
+
 def octave_text(path: Path, tiny: bool) -> None:
     import numpy as np
 
@@ -49,6 +57,13 @@ def many_with_scipy(src: str, dst: str) -> None:
     found = scipy.io.loadmat(src, appendmat=False)
     named = enumerate(found["cell"].flat) if "cell" in found else list(found.items())[3:]
     dump(((name, values.copy("C")) for name, values in named), dst)
+
+
+def structs_with_scipy(src: str, dst: str) -> None:
+    import scipy.io
+
+    layers = enumerate(cell[0, 0] for cell in scipy.io.loadmat(src, appendmat=False)["layers"].flat)
+    dump(((f"{i}/{key}", layer[key].copy("C")) for i, layer in layers for key in "wb"), dst)
 
 
 def text_with_numpy(src: str, dst: str) -> None:
@@ -158,6 +173,14 @@ ROWS = [
         "mat-cell", ".mat v7, 20,000 tiny cells", many_in_cell_mat, "scipy", many_with_scipy, 1
     ),
     plain_row("mat-many", ".mat v7, 20,000 tiny variables", many_mat, "scipy", many_with_scipy, 1),
+    plain_row(
+        "mat-structs",
+        ".mat v7, 10,000 tiny structs",
+        many_in_structs_mat,
+        "scipy",
+        structs_with_scipy,
+        1,
+    ),
     plain_row(
         "octave", "Octave text of 2 million values", octave_text, "NumPy", text_with_numpy, 1
     ),

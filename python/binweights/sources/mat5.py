@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from math import prod
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..dtypes import ITEM_SIZE
 from ..errors import damaged
 from ..files import File
 from ..tensor import Shape, Skipped, Tensor
-from .expansion import Expansion, Place, Store
 from .matlab import Numbers, Tree, Value, decode_name
-from .source import Source, SourceOptions
+from .source import MAX_ENTRIES, Source, SourceOptions
 from .wire import Window
 
 _MATRIX, _COMPRESSED = 14, 15
@@ -30,13 +29,26 @@ _CLASSES = {6: "float64", 7: "float32", 8: "int8", 9: "uint8", 10: "int16", 11: 
 _ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16-{}", 17: "utf-16-{}", 18: "utf-32-{}"}
 _NOT_NUMERIC = {5: "sparse matrix", 16: "function", _OPAQUE: "object"}
 _MAX_HEADER_BYTES = 1 << 20  # Of a name, a list of dimensions or a list of fields.
-_THREAD_BYTES = 1 << 20  # A compressed variable of this size is worth a thread.
+_USUAL_HEADER_BYTES = 160  # Enough for eight axes and MATLAB's longest name.
+_USUAL_TAGS = [6, 8, 5]  # The type and size of an array's flags, and the type of its shape.
+_SHORT_NAMES = {length << 16 | 1 for length in range(1, 5)}  # Tags that hold the name too.
+_MOST_KNOWN = 4096  # Of patterns, and of the bytes in one.
+_UNUSUAL = None, "", 0
+
+_Form = tuple[bytes, int]  # An array's bytes before its name, and how many come after that.
+_Make = Callable[[str, int, int, int], Value]  # From a name, a body's start and end, and a depth.
+# All that came before an array's body. Another with the same bytes and size is made the same way.
+_Pattern = tuple[bytes, _Make]
 
 
 class _Element(NamedTuple):
     kind: int
     offset: int
     size: int
+    tag: int  # Where that is.
+
+
+_NOTHING = _Element(2, 0, 0, 0)
 
 
 def read(source: Source, file: File, options: SourceOptions) -> None:
@@ -44,58 +56,32 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
     order = "<" if file.read(126, 2) == b"IM" else ">"
     tree = Tree(source)
     walker = _Walker(tree, file, order)
-    elements: list[_Element] = []
-    for element in walker.elements(_Element(0, 128, file.size - 128)):
-        source.check_count(len(elements))
-        if element.kind not in (_MATRIX, _COMPRESSED):
-            raise damaged(file.path, f"there is no variable at byte {element.offset - 8:,}")
-        elements.append(element)
-    compressed = [element for element in elements if element.kind == _COMPRESSED]
-    places = _inflate_all(source, file, compressed, order) if compressed else {}
-    # Many variables may share a file, and so its walker's window.
-    files = {inflated.fd: inflated for inflated, _ in sorted(places.values(), key=itemgetter(1))}
+    elements = list(islice(walker.elements(128, file.size), MAX_ENTRIES + 1))
+    source.check_count(len(elements))
+    for kind, offset, _, _ in elements:
+        if kind not in (_MATRIX, _COMPRESSED):
+            raise damaged(file.path, f"there is no variable at byte {offset - 8:,}")
+    places = {}
+    if streams := {offset: size for kind, offset, size, _ in elements if kind == _COMPRESSED}:
+        from .mat5_inflate import inflate_variables
+
+        source.format = "MATLAB v7"
+        places = inflate_variables(source, file, streams, order)
+    # Many variables may share a file, and so its walker's window. Its last size counts.
+    files = {inflated.fd: inflated for inflated in sorted({place[0] for place in places.values()})}
     walkers = {fd: _Walker(tree, inflated, order) for fd, inflated in files.items()}
-    for element in elements:
-        if element.kind == _MATRIX:
-            walker.variable(element)
+    for kind, offset, size, _ in elements:
+        if kind == _MATRIX:
+            walker.variable(kind, offset, size)
         else:
-            inflated, start = places[element]
-            walkers[inflated.fd].inflated_variable(start, inflated.size)
+            inflated, start, end = places[offset]
+            walkers[inflated.fd].inflated_variable(start, end)
     tree.finish(options)
 
 
-def _inflate_all(
-    source: Source, file: File, elements: list[_Element], order: str
-) -> dict[_Element, Place]:
-    from .inflate import inflate
-
-    source.format = "MATLAB v7"
-    expansion = Expansion(source, file.size)
-
-    def pieces(element: _Element) -> Iterator[bytes]:
-        """One variable, which must come to the size that its own tag declares."""
-        what = f"the variable at byte {element.offset - 8:,}"
-        head = b""
-        size = declared = 0
-        threads = expansion.threads_for(element.size)
-        for piece in inflate(file, element.offset, element.size, what, threads):
-            size += len(piece)
-            if not declared and len(head := head + piece[:8]) >= 8:
-                declared = 8 + struct.unpack_from(f"{order}II", head)[1]
-                expansion.claim(declared, what)
-            if size > declared + 7:
-                break
-            yield piece
-        # Octave declares four bytes too many for a character matrix of three or four.
-        if size < 8 or not -4 <= size - declared <= 7:
-            raise damaged(file.path, f"{what} does not have the size that it declares")
-
-    def job(element: _Element, store: Store) -> Place:
-        return store(pieces(element))
-
-    large = [element for element in elements if element.size >= _THREAD_BYTES]
-    places = dict(zip(large, expansion.run([partial(job, e) for e in large]), strict=True))
-    return {e: places.get(e) or source.spool.append(pieces(e), file.path) for e in elements}
+def _moved(like: Tensor, name: str, body: int, *_: int) -> Tensor:
+    views = (like.views[0]._replace(offset=body),) if like.views else ()
+    return like._replace(name=name, source_name=name, views=views)
 
 
 class _Walker:
@@ -103,15 +89,14 @@ class _Walker:
         self._tree = tree
         self._file = file
         self._order = order
-        self._tag = struct.Struct(f"{order}II").unpack
+        self._tag = struct.Struct(f"{order}II").unpack_from
+        self._first_tags = struct.Struct(f"{order}II8xII").unpack_from
         self._read = Window(file).read
-        # By an element's size, the last real array in a cell or struct, and all that came before
-        # its values. Another with the same bytes there differs only in where its values lie.
-        self._known: dict[int, tuple[bytes, Tensor]] = {}
+        self._children: dict[int, _Pattern] = {}  # By size.
+        self._variables: dict[_Form | None, _Pattern] = {}  # From where the name ends.
 
-    def elements(self, parent: _Element) -> Iterator[_Element]:
-        offset, end = parent.offset, parent.offset + parent.size
-        while offset < end:
+    def elements(self, offset: int, end: int) -> Iterator[_Element]:
+        while (tag := offset) < end:
             kind, size = self._tag(self._read(offset, offset + 8))
             if kind >> 16:  # Up to four bytes share their tag.
                 kind, start, size, step = kind & 0xFFFF, offset + 4, kind >> 16, 8
@@ -121,90 +106,142 @@ class _Walker:
             if start + size > end or start + size > offset:
                 self._file.require(start, size, "a variable")
                 raise damaged(self._file.path, "an element is larger than what holds it")
-            yield tuple.__new__(_Element, (kind, start, size))  # Three times as fast.
+            yield tuple.__new__(_Element, (kind, start, size, tag))  # Three times as fast.
 
-    def variable(self, element: _Element) -> None:
-        if element.size:
-            parts = self._parts(element)
-            flags, shape, name = self._header(parts)
-            if name:
-                self._tree.define(name, self._content(name, flags, shape, parts, 0))
-            elif _CLASSES.get(flags & 0xFF) != "uint8":  # The private data of objects has none.
-                raise damaged(self._file.path, "a variable has no name")
+    def variable(self, kind: int, offset: int, size: int) -> None:
+        if size == 0:
+            return
+        end = offset + size
+        head = self._read(offset, min(end, offset + _USUAL_HEADER_BYTES))
+        form, name, after = self._split(head, size) if kind == _MATRIX else _UNUSUAL
+        if name and (known := self._variables.get(form)) and head.startswith(known[0], after):
+            self._tree.define(name, known[1](name, offset + after + len(known[0]), end, 0))
+            return
+        parts = self._parts(kind, offset, end)
+        flags, shape, name = self._header(parts)
+        if name:
+            make, body = self._maker(name, flags, shape, parts)
+            if form:
+                self._remember(self._variables, form, make, offset + after, body)
+            self._tree.define(name, make(name, body or end, end, 0))
+        elif _CLASSES.get(flags & 0xFF) != "uint8":  # The private data of objects has none.
+            raise damaged(self._file.path, "a variable has no name")
 
     def inflated_variable(self, start: int, end: int) -> None:
         kind, size = self._tag(self._read(start, start + 8))
-        self.variable(_Element(kind, start + 8, min(size, end - start - 8)))
+        self.variable(kind, start + 8, min(size, end - start - 8))
+
+    def _split(self, head: bytes, size: int) -> tuple[_Form | None, str, int]:
+        """The form and name of an array that starts in the usual way, and where its name ends."""
+        try:
+            *usual, shape_size = self._first_tags(head)
+            kind, length = self._tag(head, at := 24 + (shape_size + 7 & ~7))
+        except struct.error:
+            return _UNUSUAL
+        if kind in _SHORT_NAMES:
+            first, after, length = at + 4, at + 8, kind >> 16
+        else:
+            first, after = at + 8, at + 8 + (length + 7 & ~7)
+        if usual != _USUAL_TAGS or not (kind == 1 or kind in _SHORT_NAMES):
+            return _UNUSUAL
+        return (head[:at], size - after), decode_name(head[first : first + length]), after
 
     def _child(self, siblings: Iterator[_Element], depth: int, name: str) -> Value:
-        element = self._next(siblings)
-        kind, offset, size = element
-        if kind == _MATRIX and (known := self._known.get(size)):
-            header, like = known
-            if self._read(offset, start := offset + len(header)) == header:
-                views = (like.views[0]._replace(offset=start),)
-                return like._replace(name=name, source_name=name, views=views)
-        parts = self._parts(element)
+        kind, offset, size, _ = self._next(siblings)
+        if kind == _MATRIX and (known := self._children.get(size)):
+            head, make = known
+            if self._read(offset, body := offset + len(head)) == head:
+                return make(name, body, offset + size, depth)
+        parts = self._parts(kind, offset, end := offset + size)
         if size == 0:
             return Tensor(name, name, "float64", (0, 0), ())
-        flags, shape, _ = self._header(parts)
-        value = self._content(name, flags, shape, parts, depth)
-        if isinstance(value, Tensor) and value.views and not flags & _COMPLEX:
-            self._known[element.size] = self._read(element.offset, value.views[0].offset), value
-        return value
+        make, body = self._maker(name, *self._header(parts)[:2], parts)
+        self._remember(self._children, size, make, offset, body)
+        return make(name, body or end, end, depth)
 
-    def _parts(self, element: _Element) -> Iterator[_Element]:
-        if element.kind != _MATRIX:
-            raise damaged(self._file.path, f"an element of type {element.kind} stands for an array")
-        return self.elements(element)
+    def _remember(
+        self, patterns: dict[Any, _Pattern], key: object, make: _Make, start: int, body: int
+    ) -> None:
+        if start < body <= start + _MOST_KNOWN:
+            if len(patterns) == _MOST_KNOWN:
+                patterns.clear()
+            patterns[key] = self._read(start, body), make
+
+    def _parts(self, kind: int, offset: int, end: int) -> Iterator[_Element]:
+        if kind != _MATRIX:
+            raise damaged(self._file.path, f"an element of type {kind} stands for an array")
+        return self.elements(offset, end)
 
     def _header(self, parts: Iterator[_Element]) -> tuple[int, Shape, str]:
         flags = (self._integers(parts) or (0,))[0]
         shape = () if flags & 0xFF == _OPAQUE else self._integers(parts)
         return flags, shape, decode_name(self._bytes(parts))
 
-    def _content(
-        self, name: str, flags: int, shape: Shape, parts: Iterator[_Element], depth: int
-    ) -> Value:
+    def _maker(
+        self, name: str, flags: int, shape: Shape, parts: Iterator[_Element]
+    ) -> tuple[_Make, int]:
+        """How to make an array's value, and where its body starts; 0 if that sets no pattern."""
         kind, tree = flags & 0xFF, self._tree
         if kind in _NOT_NUMERIC:
-            return Skipped(name, _NOT_NUMERIC[kind])
+            return lambda name, *_: Skipped(name, _NOT_NUMERIC[kind]), 0
         count = tree.source.check_shape(name, shape)
-        child = partial(self._child, parts, depth + 1)
-        value: Value
+        if kind in (_CELL, _STRUCT, _OBJECT):
+            if kind == _OBJECT:
+                self._bytes(parts)  # Its class name; the rest is a struct.
+            fields = None if kind == _CELL else self._fields(parts)
+            return partial(self._container, count, fields), next(parts, _NOTHING).tag
+        make: _Make
         if kind in _CLASSES:
             dtype = "bool" if flags & _LOGICAL else _CLASSES[kind]
             real = self._numbers(name, shape, parts)
             imaginary = self._numbers(name, shape, parts) if flags & _COMPLEX else None
             value = tree.numbers(name, dtype, shape, real, imaginary)
+            if isinstance(value, Tensor) and not imaginary:
+                make, body = partial(_moved, value), real.offset
+            else:
+                make, body = lambda *_: value, 0
         elif kind == _CHAR:
-            data = next(parts, _Element(0, 0, 0))
-            value = tree.text(name, (*shape, 1)[0], data.size, partial(self._characters, data))
-        elif kind == _CELL:
-            value = tree.cell(name, count, depth, child)
-        elif kind in (_STRUCT, _OBJECT):
-            if kind == _OBJECT:
-                self._bytes(parts)  # Its class name; the rest is a struct.
-            width = max((*self._integers(parts), 1))
-            block = self._bytes(parts)
-            fields = [decode_name(block[i : i + width]) for i in range(0, len(block), width)]
-            value = tree.struct(name, count, fields, depth, child)
+            data = next(parts, _NOTHING)
+            make, body = partial(self._text, (*shape, 1)[0], data.kind, data.size), data.offset
         else:
             raise damaged(self._file.path, f"{name!r} has the unknown class {kind}")
-        if next(parts, None) is not None:
-            raise damaged(self._file.path, f"{name!r} holds more than its header says")
+        self._expect_end(name, parts)
+        return make, body
+
+    def _fields(self, parts: Iterator[_Element]) -> list[str]:
+        width = max((*self._integers(parts), 1))
+        block = self._bytes(parts)
+        return [decode_name(block[i : i + width]) for i in range(0, len(block), width)]
+
+    def _container(
+        self, count: int, fields: list[str] | None, name: str, body: int, end: int, depth: int
+    ) -> Value:
+        """A struct, or without fields a cell."""
+        child = partial(self._child, children := self.elements(body, end), depth + 1)
+        if fields is None:
+            value = self._tree.cell(name, count, depth, child)
+        else:
+            value = self._tree.struct(name, count, fields, depth, child)
+        self._expect_end(name, children)
         return value
 
+    def _expect_end(self, name: str, parts: Iterator[_Element]) -> None:
+        if next(parts, None) is not None:
+            raise damaged(self._file.path, f"{name!r} holds more than its header says")
+
+    def _text(self, rows: int, kind: int, size: int, name: str, body: int, *_: int) -> Value:
+        return self._tree.text(name, rows, size, partial(self._characters, kind, body, size))
+
     def _numbers(self, name: str, shape: Shape, parts: Iterator[_Element]) -> Numbers:
-        data = next(parts, _Element(2, 0, 0))  # An empty array may have none.
+        data = next(parts, _NOTHING)  # An empty array may have none.
         dtype = _STORAGE.get(data.kind)
         if dtype is None or data.size != prod(shape) * ITEM_SIZE[dtype]:
             raise damaged(self._file.path, f"the data of {name!r} does not fit {list(shape)}")
         return Numbers(self._file, data.offset, dtype, self._order == ">")
 
-    def _characters(self, data: _Element) -> str:
-        encoding = _ENCODINGS.get(data.kind, "utf-8").format("le" if self._order == "<" else "be")
-        return self._read(data.offset, data.offset + data.size).decode(encoding, "replace")
+    def _characters(self, kind: int, offset: int, size: int) -> str:
+        encoding = _ENCODINGS.get(kind, "utf-8").format("le" if self._order == "<" else "be")
+        return self._read(offset, offset + size).decode(encoding, "replace")
 
     def _next(self, parts: Iterator[_Element]) -> _Element:
         element = next(parts, None)
@@ -213,7 +250,7 @@ class _Walker:
         return element
 
     def _bytes(self, parts: Iterator[_Element]) -> bytes:
-        _, offset, size = self._next(parts)
+        _, offset, size, _ = self._next(parts)
         if size > _MAX_HEADER_BYTES:
             raise self._tree.source.too_large("an array's header is too long", _MAX_HEADER_BYTES)
         return self._read(offset, offset + size)

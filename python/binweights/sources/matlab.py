@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -75,9 +75,10 @@ class Tree:
         if not count or not fields:
             return Skipped(name, "empty")
         self.source.check_length(max(fields, key=len))
-        keys: dict[str, None] = {}
-        for field in fields:  # Old releases cut long names short, which can make two alike.
-            keys[f"{field}#{len(keys)}" if field in keys else field] = None
+        if len(keys := dict.fromkeys(fields)) < len(fields):
+            keys = {}
+            for field in fields:  # Old releases cut long names short, which can make two alike.
+                keys[f"{field}#{len(keys)}" if field in keys else field] = None
         if count == 1:
             return {key: read(f"{name}/{key}") for key in keys}
         return [{key: read(f"{name}/{i}/{key}") for key in keys} for i in range(count)]
@@ -128,12 +129,18 @@ class Tree:
             interpret(self.source, self._variables)
 
 
-def leaves(value: Value | None) -> Iterator[Tensor | Text | Skipped]:
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from (child,) if type(child) is Tensor else leaves(child)
-    elif value is not None:
-        yield value
+def leaves(value: Value | None) -> list[Tensor | Text | Skipped]:
+    found: list[Tensor | Text | Skipped] = []
+
+    def gather(values: Iterable[Value]) -> None:
+        for item in values:
+            if isinstance(item, tuple):
+                found.append(item)
+            else:
+                gather(item.values() if isinstance(item, dict) else item)
+
+    gather(() if value is None else (value,))
+    return found
 
 
 def decode_name(data: bytes) -> str:

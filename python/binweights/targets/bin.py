@@ -47,7 +47,10 @@ class Writer:
             pair.append(batch)
         self._inherit(job.source, batch)  # A source with attachments comes in one batch.
         more = "".join(f",\n {_to_json(key)}: {_to_json(v)}" for key, v in self.manifest.items())
-        skipped = ",".join(f"\n  {_to_json(item._asdict())}" for item in job.skipped())
+        skipped = ",".join(
+            f'\n  {{"source_name": {_to_json(name)}, "reason": {_to_json(reason)}}}'
+            for name, reason in job.skipped()
+        )
         attachments = [tensor._replace(name=name) for name, tensor in self.attachments.items()]
         pair.finish(attachments, f'"skipped": [{skipped}]{more}')
 
