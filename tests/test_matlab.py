@@ -1,5 +1,6 @@
 """MATLAB's and Octave's formats, against scipy and files that MATLAB and Octave wrote."""
 
+import gc
 import struct
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import scipy.sparse
 
 import binweights as bw
 from binweights.sources import expansion, octave
+from binweights.sources.matlab import Tree
 from mat_files import CLASSES, V5, StructArray, write_v5, write_v7, write_v73
 from support import ROOT, assert_same, flip_bit, random_array
 
@@ -160,6 +162,17 @@ def test_structs_that_start_alike_keep_their_own_fields(path, rng, write):
         for key, value in ((field, i), ("cell/0", -i))
     }
     assert_same(read(write(path, variables)), expected)
+
+
+def test_the_tree_goes_without_a_collection_of_cycles(path):
+    write_v7(path, {"c": [{"w": 1}, {"w": 2}], "s": {"w": 3}})
+    gc.collect()
+    gc.disable()
+    try:
+        assert len(read(path)) == 3
+        assert not any(type(item) is Tree for item in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_a_tiny_variable_is_checked_like_any_other(path, monkeypatch):

@@ -76,6 +76,8 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
         else:
             inflated, start, end = places[offset]
             walkers[inflated.fd].inflated_variable(start, end)
+    for finished in (walker, *walkers.values()):
+        finished.forget()
     tree.finish(options)
 
 
@@ -130,6 +132,11 @@ class _Walker:
     def inflated_variable(self, start: int, end: int) -> None:
         kind, size = self._tag(self._read(start, start + 8))
         self.variable(kind, start + 8, min(size, end - start - 8))
+
+    def forget(self) -> None:
+        """Patterns refer to the walker, so they would keep the tree until cycles are collected."""
+        self._children.clear()
+        self._variables.clear()
 
     def _split(self, head: bytes, size: int) -> tuple[_Form | None, str, int]:
         """The form and name of an array that starts in the usual way, and where its name ends."""

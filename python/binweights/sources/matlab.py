@@ -29,8 +29,9 @@ class Text(NamedTuple):
         return [text[row :: self.rows].rstrip(" \0") for row in range(min(self.rows, len(text)))]
 
 
+Leaf: TypeAlias = Tensor | Text | Skipped
 # A struct is a dict. A cell is a list, and so is a struct array unless it has one element.
-Value: TypeAlias = "Tensor | Text | Skipped | list[Value] | dict[str, Value]"
+Value: TypeAlias = "Leaf | list[Value] | dict[str, Value]"
 Struct: TypeAlias = "dict[str, Value]"
 
 
@@ -129,17 +130,16 @@ class Tree:
             interpret(self.source, self._variables)
 
 
-def leaves(value: Value | None) -> list[Tensor | Text | Skipped]:
-    found: list[Tensor | Text | Skipped] = []
+def leaves(value: Value | None) -> list[Leaf]:
+    return _gather(() if value is None else (value,), [])
 
-    def gather(values: Iterable[Value]) -> None:
-        for item in values:
-            if isinstance(item, tuple):
-                found.append(item)
-            else:
-                gather(item.values() if isinstance(item, dict) else item)
 
-    gather(() if value is None else (value,))
+def _gather(values: Iterable[Value], found: list[Leaf]) -> list[Leaf]:
+    for value in values:
+        if isinstance(value, tuple):
+            found.append(value)
+        else:
+            _gather(value.values() if isinstance(value, dict) else value, found)
     return found
 
 
