@@ -1,13 +1,15 @@
-"""The README's and the Python page's examples run, and every link in the manual leads somewhere."""
+"""Examples that no topic's own tests take up run, and every link in the manual leads somewhere."""
 
 import re
 import shlex
+import shutil
 
 import numpy as np
 import pytest
 
 import binweights as bw
-from support import ROOT, code_blocks, need
+from keras_models import randomize
+from support import ROOT, code_blocks, need, random_array, write_checkpoint
 from toolchains import INCLUDE, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,6 +46,67 @@ def test_the_python_examples_run(clone, page):
     scope = {}
     exec("".join(code_blocks(page, "python")), scope)
     assert scope["kernel"].shape == (3, 3, 1, 8)
+
+
+def follow(cli, page):
+    """What each of a page's commands prints."""
+    results = [cli(*line.split()[1:]) for line in "".join(code_blocks(page, "sh")).splitlines()]
+    assert [result.err for result in results if result.status] == []
+    return [result.out for result in results]
+
+
+def test_the_commands_for_quantising_and_recipes(cli, clone):
+    shutil.copy("examples/shapes.h5", "model.h5")
+    follow(cli, "docs/quantisation.md")
+    assert bw.load("model.bin")["fc1/kernel"].scheme == "int8"
+    (clone / "recipe.toml").write_text('dtype = "float16"')
+    follow(cli, "docs/recipes.md")
+    assert bw.load("model.bin")["fc1/kernel"].dtype == "float16"
+
+
+def test_the_commands_for_running_a_model(cli, clone, rng):
+    keras, _ = need("keras"), need("matplotlib")
+    need("PIL.Image").fromarray(random_array(rng, (20, 30, 3), "uint8")).save("photo.jpg")
+    layers = [keras.layers.Conv2D(4, 3, name="relu3_1"), keras.layers.GlobalMaxPooling2D()]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *layers])
+    randomize(model, rng)
+    model.save("model.h5")
+    bw.convert("model.h5", "vgg19.bin")
+    follow(cli, "docs/runtime.md")
+    assert bw.Model("model.bin").self_test() < 1e-4
+    assert np.load("maps.npy").shape == (1, 6, 6, 4)
+    assert (clone / "maps.png").exists()
+
+
+def test_the_commands_for_records(cli, clone):
+    need("PIL")
+    for label in "abcd":
+        (clone / "images" / label).mkdir(parents=True)
+        shutil.copy("examples/ring.png", clone / "images" / label)
+    keras = need("keras")
+    layers = [keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(4)]
+    bw.convert(keras.Sequential([keras.Input((224, 224, 3)), *layers]), "model.bin")
+    assert "25" in follow(cli, "docs/records.md")[-1]  # Per cent, as one of the labels is right.
+
+
+def test_the_examples_of_layouts(cli, clone, rng):
+    keras, torch = need("keras"), need("torch")
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="fc")])
+    randomize(model, rng)
+    model.save("model.keras")
+    shapes = {"conv1/kernel": (5, 5, 6, 16), "fc1/kernel": (400, 120)}
+    (clone / "checkpoints").mkdir()
+    write_checkpoint("checkpoints/lenet", {n: random_array(rng, s) for n, s in shapes.items()})
+    follow(cli, "docs/layouts.md")
+    with bw.open("lenet.ckpt") as weights:
+        assert weights["fc1.weight"].shape == (120, 400)
+    net = torch.nn.ModuleDict({"fc": torch.nn.Linear(3, 2)})
+    need("safetensors.torch")
+    exec(
+        *code_blocks("docs/layouts.md", "python"), {"net": net, "safetensors": need("safetensors")}
+    )
+    x = random_array(rng, (1, 3))
+    np.testing.assert_allclose(net["fc"](torch.tensor(x)).detach(), model(x), atol=1e-5)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
