@@ -165,7 +165,7 @@ def test_structs_that_start_alike_keep_their_own_fields(path, rng, write):
 
 
 def test_the_tree_goes_without_a_collection_of_cycles(path):
-    write_v7(path, {"c": [{"w": 1}, {"w": 2}], "s": {"w": 3}})
+    write_v7(path, {"c": [{"w": 1}, {"w": 2}], "s": {"w": 3, "name": "text"}})
     gc.collect()
     gc.disable()
     try:

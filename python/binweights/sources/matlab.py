@@ -112,8 +112,9 @@ class Tree:
         return Tensor(name, name, dtype, shape, (view,))
 
     def finish(self, options: SourceOptions) -> None:
+        variables, self._variables = self._variables, {}  # Each text refers back to this tree.
         names = set()
-        for leaf in leaves(self._variables):
+        for leaf in leaves(variables):
             if isinstance(leaf, Tensor):
                 if leaf.name in names:
                     raise damaged(self.source.path, f"two of its arrays are called {leaf.name!r}")
@@ -127,7 +128,7 @@ class Tree:
         if not options.get("verbatim"):
             from .matconvnet import interpret
 
-            interpret(self.source, self._variables)
+            interpret(self.source, variables)
 
 
 def leaves(value: Value | None) -> list[Leaf]:
