@@ -1,12 +1,13 @@
 """The ends of the range: one small array, 200,000 tiny ones, and a tensor of 5.8 GB."""
 
+import os
 import timeit
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import models
-from harness import Row, command, converting
+from harness import Row, command, converting, flush
 from peers import copy_bytes, dump, with_numpy, with_tensorflow
 from rows.arrays import our_open, our_save, safetensors_read, safetensors_save, saving
 from rows.wide import cold
@@ -34,6 +35,20 @@ def repeated_save(save: Any, src: str, dst: str) -> float:
     return min(saving(save, src, dst) for _ in range(100))
 
 
+def replace_pair(arrays: Any, dst: str) -> None:
+    """The floor: a payload and a manifest that replace the old ones, and survive a power cut."""
+    contents = {dst: arrays.values(), f"{dst}.json": [bytes(200 * len(arrays))]}
+    for path, pieces in contents.items():
+        with open(f"{path}.new", "wb") as file:
+            file.writelines(pieces)
+            flush(file)
+    for path in contents:
+        os.replace(f"{path}.new", path)
+    folder = os.open(os.path.dirname(dst), os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
 def our_stream(arrays: Any, dst: str) -> None:
     our_save(iter(arrays.items()), dst)
 
@@ -54,8 +69,8 @@ def safetensors_conversion(change: Any, src: str, dst: str) -> None:
     dump(((name, change(a)) for name, a in load_file(f"{src}.safetensors").items()), dst)
 
 
-def array_row(name: str, title: str, make, ours, theirs) -> Row:
-    return Row(name, title, "call", make, ours, {"safetensors": theirs}, 1, memory=None)
+def array_row(name: str, title: str, make, ours, theirs, floor=None) -> Row:
+    return Row(name, title, "call", make, ours, {"safetensors": theirs}, 1, floor, memory=None)
 
 
 def conversion_row(name: str, how: str, change: Any, **options: object) -> Row:
@@ -76,7 +91,7 @@ ROWS = [
         "small-save",
         "`save` of LeNet",
         lenet_arrays,
-        *(partial(repeated_save, save) for save in (our_save, safetensors_save)),
+        *(partial(repeated_save, save) for save in (our_save, safetensors_save, replace_pair)),
     ),
     array_row(
         "small-load",
