@@ -84,7 +84,7 @@ def peer(mapper, threads: int, src: str, dst: str) -> object:
 def open_row(name: str, title: str, ours, threads: int, floor=None) -> Row:
     mappers = {"safetensors": map_safetensors, "gguf": map_gguf}
     peers = {label: partial(peer, mapper, threads) for label, mapper in mappers.items()}
-    return Row(name, title, "call", vgg19_in_three_formats, ours, peers, floor=floor, memory=None)
+    return Row(name, title, "call", vgg19_in_three_formats, ours, peers, 1, floor, memory=None)
 
 
 def embed_array(src: str, dst: str) -> None:

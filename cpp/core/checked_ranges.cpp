@@ -57,8 +57,9 @@ void verify_ranges(const std::vector<Checked>& ranges, const Settings& settings)
   for (const Checked& range : ranges) total += range.checksum.size;
   std::vector<std::atomic<std::uint32_t>> crcs(ranges.size());
   Crew crew(settings, total);
-  // For a small file, the page faults of a whole strip's buffer cost more than further reads do.
-  Stretches stretches(ranges, std::min(settings.strip_bytes, (32 << 10) + total / 64));
+  // Nothing else needs the cache here, so reads are longer than strips. For a small file, the page
+  // faults of such a buffer cost more than further reads do.
+  Stretches stretches(ranges, std::min(4 * settings.strip_bytes, (32 << 10) + total / 64));
   crew.run([&](int /*worker*/) {
     os::Buffer buffer;
     CrcShare share;
