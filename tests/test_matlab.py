@@ -264,6 +264,8 @@ def test_counts_and_sizes_are_checked_before_they_are_used(path, monkeypatch):
         (v5.compressed(array + bytes(1 << 20)), "the size that it declares"),
         (v5.compressed(array[:-8]), "the size that it declares"),
         (array[:-8], "cut off"),
+        (array + bytes(20 << 20), f"no variable at byte {128 + len(array)}"),
+        (array + bytes(12), f"no variable at byte {128 + len(array)}"),
     ]:
         with pytest.raises(bw.BinweightsError, match=message):
             bw.open(v5.write(path, element))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from ..errors import damaged
 from ..files import File
 from ..tensor import Shape, Skipped, Tensor
 from .matlab import Numbers, Tree, Value, decode_name
-from .source import MAX_ENTRIES, Source, SourceOptions
+from .source import Source, SourceOptions
 from .wire import Window
 
 _MATRIX, _COMPRESSED = 14, 15
@@ -56,11 +55,12 @@ def read(source: Source, file: File, options: SourceOptions) -> None:
     order = "<" if file.read(126, 2) == b"IM" else ">"
     tree = Tree(source)
     walker = _Walker(tree, file, order)
-    elements = list(islice(walker.elements(128, file.size), MAX_ENTRIES + 1))
-    source.check_count(len(elements))
-    for kind, offset, _, _ in elements:
-        if kind not in (_MATRIX, _COMPRESSED):
-            raise damaged(file.path, f"there is no variable at byte {offset - 8:,}")
+    elements: list[_Element] = []
+    for element in walker.elements(128, file.size):
+        if element.kind not in (_MATRIX, _COMPRESSED):
+            raise damaged(file.path, f"there is no variable at byte {element.tag:,}")
+        elements.append(element)
+        source.check_count(len(elements))
     places = {}
     if streams := {offset: size for kind, offset, size, _ in elements if kind == _COMPRESSED}:
         from .mat5_inflate import inflate_variables
