@@ -31,7 +31,8 @@ _MAX_HEADER_BYTES = 1 << 20  # Of a name, a list of dimensions or a list of fiel
 _USUAL_HEADER_BYTES = 160  # Enough for eight axes and MATLAB's longest name.
 _USUAL_TAGS = [6, 8, 5]  # The type and size of an array's flags, and the type of its shape.
 _SHORT_NAMES = {length << 16 | 1 for length in range(1, 5)}  # Tags that hold the name too.
-_MOST_KNOWN = 4096  # Of patterns, and of the bytes in one.
+_MOST_PATTERNS = 4096
+_MOST_PATTERN_BYTES = 4096
 _UNUSUAL = None, "", 0
 
 _Form = tuple[bytes, int]  # An array's bytes before its name, and how many come after that.
@@ -145,11 +146,13 @@ class _Walker:
             kind, length = self._tag(head, at := 24 + (shape_size + 7 & ~7))
         except struct.error:
             return _UNUSUAL
+        if usual != _USUAL_TAGS:
+            return _UNUSUAL
         if kind in _SHORT_NAMES:
             first, after, length = at + 4, at + 8, kind >> 16
-        else:
+        elif kind == 1:
             first, after = at + 8, at + 8 + (length + 7 & ~7)
-        if usual != _USUAL_TAGS or not (kind == 1 or kind in _SHORT_NAMES):
+        else:
             return _UNUSUAL
         return (head[:at], size - after), decode_name(head[first : first + length]), after
 
@@ -169,8 +172,8 @@ class _Walker:
     def _remember(
         self, patterns: dict[Any, _Pattern], key: object, make: _Make, start: int, body: int
     ) -> None:
-        if start < body <= start + _MOST_KNOWN:
-            if len(patterns) == _MOST_KNOWN:
+        if start < body <= start + _MOST_PATTERN_BYTES:
+            if len(patterns) == _MOST_PATTERNS:
                 patterns.clear()
             patterns[key] = self._read(start, body), make
 
@@ -223,7 +226,7 @@ class _Walker:
     def _container(
         self, count: int, fields: list[str] | None, name: str, body: int, end: int, depth: int
     ) -> Value:
-        """A struct, or without fields a cell."""
+        """A struct, or a cell if `fields` is None."""
         child = partial(self._child, children := self.elements(body, end), depth + 1)
         if fields is None:
             value = self._tree.cell(name, count, depth, child)
