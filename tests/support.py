@@ -40,6 +40,13 @@ def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
+def follow(cli, page):
+    """What each of a page's commands prints."""
+    results = [cli(*line.split()[1:]) for line in "".join(code_blocks(page, "sh")).splitlines()]
+    assert [result.err for result in results if result.status] == []
+    return [result.out for result in results]
+
+
 def numpy_dtype(name):
     return np.dtype(getattr(ml_dtypes, name, name))
 

@@ -9,7 +9,7 @@ import pytest
 
 import binweights as bw
 from keras_models import randomize
-from support import ROOT, code_blocks, need, random_array, write_checkpoint
+from support import ROOT, code_blocks, follow, need, random_array, write_checkpoint
 from toolchains import INCLUDE, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,13 +48,6 @@ def test_the_python_examples_run(clone, page):
     assert scope["kernel"].shape == (3, 3, 1, 8)
 
 
-def follow(cli, page):
-    """What each of a page's commands prints."""
-    results = [cli(*line.split()[1:]) for line in "".join(code_blocks(page, "sh")).splitlines()]
-    assert [result.err for result in results if result.status] == []
-    return [result.out for result in results]
-
-
 def test_the_commands_for_quantising_and_recipes(cli, clone):
     shutil.copy("examples/shapes.h5", "model.h5")
     follow(cli, "docs/quantisation.md")
@@ -86,7 +79,7 @@ def test_the_commands_for_records(cli, clone):
     keras = need("keras")
     layers = [keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(4)]
     bw.convert(keras.Sequential([keras.Input((224, 224, 3)), *layers]), "model.bin")
-    assert "25" in follow(cli, "docs/records.md")[-1]  # Per cent, as one of the labels is right.
+    assert "Accuracy: 25.00%" in follow(cli, "docs/records.md")[-1]  # One of the labels is right.
 
 
 def test_the_examples_of_layouts(cli, clone, rng):

@@ -6,7 +6,15 @@ import pytest
 import binweights as bw
 from binweights.architecture import KINDS, Activation
 from mat_files import VGG19_MEAN, StructArray, vgg19, write_v5, write_v7, write_v73
-from support import assert_same, code_blocks, corpus, manifest_of, random_array, read_by_manifest
+from support import (
+    assert_same,
+    code_blocks,
+    corpus,
+    follow,
+    manifest_of,
+    random_array,
+    read_by_manifest,
+)
 
 
 @pytest.fixture
@@ -259,8 +267,7 @@ def test_the_manuals_examples(tmp_path, monkeypatch, rng, cli):
     monkeypatch.chdir(tmp_path)
     variables, weights = vgg19(rng, narrow=64, classes=2)
     write_v7("imagenet-vgg-verydeep-19.mat", variables)
-    for line in code_blocks("docs/matlab.md", "sh")[0].splitlines():
-        assert cli(*line.split()[1:]).status == 0
+    follow(cli, "docs/matlab.md")
     assert_same(read_by_manifest("vgg19.bin")["conv1_1/kernel"], weights["conv1_1"][0])
     exec(code_blocks("docs/matlab.md", "python")[0], found := {})
     assert_same(found["kernel"], weights["conv1_1"][0])

@@ -1,7 +1,6 @@
 """What we write for others is loaded by them, and compared in dtype, shape and bits."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +12,9 @@ import pytest
 import binweights as bw
 from consumers import DST, FOREIGN, READ, contents
 from support import (
-    ROOT,
     assert_same,
+    code_blocks,
+    follow,
     need,
     numpy_dtype,
     random_array,
@@ -331,13 +331,9 @@ def test_quantised_tensors_never_lose_their_scales(tmp_path, rng, to, scheme):
 
 
 def test_the_examples_in_the_manual_run(tmp_path, rng, cli, monkeypatch):
-    page = (ROOT / "docs" / "targets.md").read_text(encoding="utf-8")
-    examples = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
     monkeypatch.chdir(tmp_path)
     tensors = {"fc/kernel": random_array(rng, (32, 32)), "fc/bias": random_array(rng, (32,))}
     write_h5("model.h5", tensors)
-    for command in examples["sh"].splitlines():
-        ran = cli(*command.split()[1:])
-        assert ran.status == 0, ran.err
-    exec(examples["python"], {})
+    follow(cli, "docs/targets.md")
+    exec(*code_blocks("docs/targets.md", "python"), {})
     assert_same(READ["tensorflow"]("out"), tensors | {"fc/bias": np.zeros(32, np.float32)})
